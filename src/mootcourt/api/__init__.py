@@ -1,0 +1,1 @@
+"""The public functions: open the inputs, run a study, save the result."""

@@ -1,0 +1,1 @@
+"""Attacks, and the wrapper that makes their output valid images."""

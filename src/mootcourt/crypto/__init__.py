@@ -1,0 +1,1 @@
+"""Digests, seeds and commitments."""

@@ -1,0 +1,1 @@
+"""Labelled images, their readers and disjoint splits."""

@@ -1,0 +1,61 @@
+"""One folder per class, optionally inside folders such as `train` and `test`."""
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from mootcourt.data.readers import pictures
+from mootcourt.data.readers.section import Section, check_size, reading
+from mootcourt.errors import InputError
+
+_SPLITS = frozenset({"train", "training", "test", "testing", "val", "valid", "validation"})
+_SYSTEM_FOLDERS = frozenset({"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"})
+_UNSUPPORTED_PICTURES = frozenset({".heic", ".heif", ".jxl", ".jp2", ".dcm"})
+
+
+def visible(folder: Path) -> list[Path]:
+    """A folder's entries, without what operating systems and tools leave there."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in _SYSTEM_FOLDERS)
+
+
+def files_below(folder: Path, _above: frozenset[str] = frozenset()) -> Iterator[Path]:
+    real = os.path.realpath(folder)
+    if real in _above:
+        raise InputError(f"{folder} links to a folder that contains it")
+    for path in visible(folder):
+        if path.is_dir():
+            yield from files_below(path, _above | {real})
+        else:
+            yield path
+
+
+def read_folders(root: Path, max_side: int) -> Iterator[Section]:
+    folders = [path for path in visible(root) if path.is_dir()]
+    splits = [folder for folder in folders if folder.name.lower() in _SPLITS and any(map(Path.is_dir, visible(folder)))]
+    if splits and (others := [f.name for f in folders if f.name.lower() not in _SPLITS and _pictures_below(f)]):
+        raise InputError(f"{root} mixes the split {splits[0].name!r} with {others[0]!r}; name the folder to read")
+    for parent in splits or [root]:
+        yield _read_classes(parent, parent.name if splits else "", max_side)
+
+
+def _pictures_below(folder: Path) -> list[Path]:
+    known = pictures.SUFFIXES | _UNSUPPORTED_PICTURES  # The latter are listed so that they fail and do not vanish.
+    return [path for path in files_below(folder) if path.suffix.lower() in known]
+
+
+def _read_classes(parent: Path, split: str, max_side: int) -> Section:
+    files = {folder: _pictures_below(folder) for folder in visible(parent) if folder.is_dir()}
+    if not any(files.values()):
+        raise InputError(f"found no labelled images in {parent}: expected class folders, Parquet, IDX or .npz")
+    images, labels, size = [], [], 0
+    for folder, paths in files.items():
+        if not paths:
+            raise InputError(f"the class folder {folder} holds no images")
+        for path in paths:
+            with reading(path):
+                images.append(pictures.decode(path, max_side))
+            size += images[-1].nbytes
+            check_size(size, parent)
+        labels += [unicodedata.normalize("NFC", folder.name)] * len(paths)  # macOS decomposes accents in names.
+    return Section(images, labels, split)

@@ -1,0 +1,42 @@
+"""Seeded, stratified parts that share no image."""
+
+import hashlib
+from collections.abc import Mapping
+
+import torch
+
+from mootcourt.crypto.digest import generator
+from mootcourt.data.images import LabelledImages
+from mootcourt.errors import InputError
+
+
+def without_duplicates(data: LabelledImages) -> LabelledImages:
+    """One copy of each image, ordered by content, so that neither file names nor file order affect a split."""
+    pixels = data.images.contiguous().numpy()
+    rows = {hashlib.sha256(pixels[row]).digest(): row for row in data.labels.argsort(descending=True).tolist()}
+    return data[torch.tensor([rows[content] for content in sorted(rows)])]
+
+
+def split(
+    data: LabelledImages, shares: Mapping[str, int], seed: int, *, limit: int | None = None
+) -> dict[str, LabelledImages]:
+    """Deal every class out in proportion to `shares`, using about `limit` images in all. Each part is shuffled."""
+    rng = generator(seed, "split")
+    total = sum(shares.values())
+    kept = min(1.0, (limit or len(data)) / len(data))
+    bounds = torch.tensor(list(shares.values())).cumsum(0)
+    order = torch.randperm(len(data), generator=rng)
+    by_class = order[data.labels[order].argsort(stable=True)].split(data.class_sizes().tolist())
+
+    dealt: dict[str, list[torch.Tensor]] = {part: [] for part in shares}
+    for name, rows in zip(data.classes, by_class, strict=True):
+        used = min(len(rows), max(total, round(len(rows) * kept)))
+        for part, hand in zip(shares, rows.tensor_split(bounds * used // total), strict=False):
+            if not len(hand):
+                raise InputError(
+                    f"class {name!r} would be missing from the {part} part: "
+                    f"it has {len(rows)} distinct images and needs {total}"
+                )
+            dealt[part].append(hand)
+    parts = {part: data[torch.cat(hands)] for part, hands in dealt.items()}
+    return {part: images.sample(len(images), rng) for part, images in parts.items()}

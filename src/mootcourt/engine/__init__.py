@@ -1,0 +1,1 @@
+"""Fast passes, the training loop and the job runner."""

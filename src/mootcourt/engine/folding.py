@@ -1,0 +1,94 @@
+"""A frozen copy of a model that computes the same function in fewer passes over memory."""
+
+import copy
+import operator
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+_RELUS = (functional.relu, torch.relu, "relu")
+
+
+def frozen_copy(model: nn.Module) -> nn.Module:
+    return copy.deepcopy(model).eval().requires_grad_(False)
+
+
+def fold(model: nn.Module, example: Tensor) -> nn.Module:
+    """Fold batch norm into convolutions and work in place where that is safe.
+
+    A model that cannot be traced, or whose rewritten form disagrees with it on `example`, is only copied.
+    """
+    plain = frozen_copy(model).to(example.device)
+    try:
+        traced = fx.symbolic_trace(copy.deepcopy(plain))
+        recorder = fx.Interpreter(traced, garbage_collect_values=False)
+        with torch.no_grad():
+            recorder.run(example.clone())
+        for node in list(traced.graph.nodes):
+            _simplify(traced, node, recorder.env)
+        traced.delete_all_unused_submodules()
+        traced.recompile()
+        traced.requires_grad_(False)
+        inputs = example.detach().requires_grad_()
+        with torch.enable_grad():
+            found, expected = traced(inputs.clone()), plain(example.clone())
+            torch.autograd.grad(found.sum(), inputs)  # Raises if a step in place overwrote what the gradient needs.
+    except Exception:  # Tracing runs the user's code on stand-ins, which can fail in any way.
+        return plain
+    return traced if (found - expected).abs().max() <= 1e-2 * expected.abs().max() else plain
+
+
+def _simplify(traced: fx.GraphModule, node: fx.Node, values: dict[fx.Node, object]) -> None:
+    if not node.args or not isinstance(source := node.args[0], fx.Node):
+        return
+    layer, feeder = _layer(traced, node), _layer(traced, source)
+    # Only a new tensor with no other reader, and which no gradient needs, may be overwritten.
+    disposable = len(source.users) == 1 and (
+        type(feeder) in (nn.Conv2d, nn.Linear, nn.BatchNorm2d) or source.target in (operator.add, operator.iadd)
+    )
+    if type(layer) is nn.Identity:
+        _bypass(node, source)
+    elif type(layer) is nn.BatchNorm2d and type(feeder) is nn.Conv2d and disposable and layer.track_running_stats:
+        # A new name leaves other uses of a shared convolution alone.
+        source.target = f"folded_{source.name}"
+        traced.add_submodule(source.target, fuse_conv_bn_eval(feeder, layer))
+        _bypass(node, source)
+    elif disposable and (type(layer) is nn.ReLU or (layer is None and node.target in _RELUS)):
+        _become(node, torch.relu_, source)
+    elif disposable and node.target is operator.add and _shape(values[source]) == _shape(values[node]):
+        _become(node, operator.iadd, *node.args)
+    elif node.target is operator.getitem and len(_shape(values[source])) == 4 and (steps := _subsampling(node.args[1])):
+        # A slice's gradient comes back channels-first and slows every layer before it. A pool's keeps the layout.
+        _become(node, functional.avg_pool2d, source, 1, steps)
+
+
+def _layer(traced: fx.GraphModule, node: fx.Node) -> nn.Module | None:
+    return traced.get_submodule(str(node.target)) if node.op == "call_module" else None
+
+
+def _shape(value: object) -> tuple[int, ...]:
+    return tuple(getattr(value, "shape", ()))
+
+
+def _subsampling(index: object) -> tuple[int, int] | None:
+    """The steps of an index of the form `[:, :, ::a, ::b]`."""
+    match index:
+        case (
+            slice(start=None, stop=None, step=None),
+            slice(start=None, stop=None, step=None),
+            slice(start=None, stop=None, step=int(down)),
+            slice(start=None, stop=None, step=int(across)),
+        ):
+            return down, across
+    return None
+
+
+def _bypass(node: fx.Node, source: fx.Node) -> None:
+    node.replace_all_uses_with(source)
+    node.graph.erase_node(node)
+
+
+def _become(node: fx.Node, function: fx.node.Target, *arguments: fx.node.Argument) -> None:
+    node.op, node.target, node.args, node.kwargs = "call_function", function, arguments, {}

@@ -1,0 +1,91 @@
+"""Forward and input-gradient passes on fast copies of one model or several. For crafting, never for scoring."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from threading import Barrier
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from mootcourt.data.images import to_floats
+from mootcourt.engine.folding import fold
+from mootcourt.engine.settings import Engine
+from mootcourt.errors import InputError
+
+T = TypeVar("T")
+
+# Takes logits shaped models × images × classes, then those images' rows of any further tensors. One value an image.
+Loss = Callable[..., Tensor]
+
+
+@cache
+def _lanes(count: int) -> ThreadPoolExecutor:
+    """Threads that each keep to one core: small layers scale better so than when each is split over all cores."""
+    threads = torch.get_num_threads()
+    all_started = Barrier(count)
+
+    def keep_to_one_core(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call copies the process's default, which would undo the next line.
+        torch.set_num_threads(1)
+        all_started.wait()
+
+    pool = ThreadPoolExecutor(count, "mootcourt-lane")
+    list(pool.map(keep_to_one_core, range(count)))
+    torch.set_num_threads(threads)
+    return pool
+
+
+class FastModels:
+    """Folded copies of `models`, in the engine's precision and layout. The originals are left as they were."""
+
+    def __init__(self, models: Sequence[nn.Module], example: Tensor, engine: Engine) -> None:
+        self.engine = engine
+        example = to_floats(example[:2].to(engine.device))
+        self._copies = [in_layout(fold(model, example).to(engine.dtype), engine) for model in models]
+
+    def logits(self, images: Tensor) -> Tensor:
+        """Shaped models × images × classes."""
+
+        @torch.no_grad()
+        def forward(batch: Tensor) -> Tensor:
+            return self._forward(self._prepare(batch))
+
+        return torch.cat(self._in_batches(forward, images), 1).to(images.device)
+
+    def gradient(self, images: Tensor, loss: Loss, *per_image: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the gradient of each image's `loss(logits, *per_image)` with respect to that image."""
+
+        @torch.enable_grad()
+        def both_ways(batch: Tensor, *rows: Tensor) -> tuple[Tensor, Tensor]:
+            inputs = self._prepare(batch).requires_grad_()
+            logits = self._forward(inputs)
+            (slope,) = torch.autograd.grad(loss(logits, *(row.to(inputs.device) for row in rows)).sum(), inputs)
+            return logits.detach(), slope.to(torch.float32, memory_format=torch.contiguous_format)
+
+        logits, slopes = zip(*self._in_batches(both_ways, images, *per_image), strict=True)
+        return torch.cat(logits, 1).to(images.device), torch.cat(slopes).to(images.device)
+
+    def _prepare(self, batch: Tensor) -> Tensor:
+        floats = to_floats(batch.detach().to(self.engine.device))
+        return floats.to(self.engine.dtype, memory_format=self.engine.layout)
+
+    def _forward(self, inputs: Tensor) -> Tensor:
+        # Each gets its own input, since some models normalise it in place.
+        return torch.stack([model(inputs.clone()).float() for model in self._copies])
+
+    def _in_batches(self, work: Callable[..., T], *tensors: Tensor) -> list[T]:
+        count, lanes = len(tensors[0]), self.engine.lanes
+        if any(len(tensor) != count for tensor in tensors):
+            raise InputError(f"{count} images came with {[len(tensor) for tensor in tensors[1:]]} labels or targets")
+        rounds = -(-count // (self.engine.batch_size * lanes))
+        batches = [tensor.tensor_split(max(1, min(count, rounds * lanes))) for tensor in tensors]
+        return list(map(work, *batches) if lanes == 1 else _lanes(lanes).map(work, *batches))
+
+
+def in_layout(model: nn.Module, engine: Engine) -> nn.Module:
+    for weight in model.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.data.to(memory_format=engine.layout)
+    return model

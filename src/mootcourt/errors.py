@@ -1,0 +1,29 @@
+"""The failures that a user can act on. Each message is one line that names the cause."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """Bad usage or input. Exit code 2."""
+
+
+class UnmeasurableError(RuntimeError):
+    """The input was valid, but no honest figure can be given for it. Exit code 3."""
+
+
+def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
+    """Find `name` in any letter case, or say which names exist."""
+    typed = name.strip().lower()
+    if typed in known:
+        return known[typed]
+    hint = "".join(f" (did you mean {match!r}?)" for match in get_close_matches(typed, known, n=1))
+    raise InputError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(known)}")
+
+
+def require_count(name: str, value: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")

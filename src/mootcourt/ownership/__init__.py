@@ -1,0 +1,1 @@
+"""Ownership schemes, thefts and the judge of Liu et al."""

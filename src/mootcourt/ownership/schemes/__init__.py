@@ -1,0 +1,1 @@
+"""One file per scheme: its honest claim, its score and its forgery."""

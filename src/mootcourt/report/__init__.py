@@ -1,0 +1,1 @@
+"""Result records as terminal tables and as one self-contained page."""

@@ -1,0 +1,1 @@
+"""Studies: plan the jobs, run them, return a result record."""
