@@ -17,5 +17,7 @@ CREDIT = "Fashion-MNIST, by Xiao, Rasul and Vollgraf. Copyright 2017 Zalando SE,
 # The images come out in the order of their hashes, so the first of each class are a fair draw.
 data = without_duplicates(open_dataset(SOURCE).data)
 sample = data[torch.cat([(data.labels == label).nonzero()[:PER_CLASS, 0] for label in range(len(CLASSES))])]
-np.savez_compressed(SAMPLE, images=sample.images[:, 0].numpy(), labels=sample.labels.byte().numpy(), classes=CLASSES, credit=CREDIT)
+np.savez_compressed(
+    SAMPLE, images=sample.images[:, 0].numpy(), labels=sample.labels.byte().numpy(), classes=CLASSES, credit=CREDIT
+)
 print(f"{SAMPLE.name}: {len(sample):,} images, {SAMPLE.stat().st_size:,} bytes")

@@ -24,6 +24,8 @@ def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
     raise InputError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(known)}")
 
 
-def require_count(name: str, value: int) -> None:
+def require_count(name: str, value: int, most: int | None = None) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < 1:
         raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")
+    if most and value > most:
+        raise InputError(f"{name} can be at most {most}, not {value}")

@@ -55,9 +55,13 @@ def _read(path: Path, max_side: int) -> Iterator[Section]:
     forms = {
         "Parquet": [file for file in files if file.suffix.lower() == ".parquet"],
         # A download often leaves a file both packed and unpacked.
-        "IDX": list({str(file).removesuffix(".gz"): file for file in files if IMAGES_NAME.fullmatch(file.name)}.values()),
+        "IDX": list(
+            {str(file).removesuffix(".gz"): file for file in files if IMAGES_NAME.fullmatch(file.name)}.values()
+        ),
         ".npz": [file for file in files if file.suffix.lower() == ".npz"],
-        "class folders": [file for file in files if file.suffix.lower() in pictures.SUFFIXES and path in file.parents[1:]],
+        "class folders": [
+            file for file in files if file.suffix.lower() in pictures.SUFFIXES and path in file.parents[1:]
+        ],
     }
     found = [form for form, members in forms.items() if members]
     if len(found) > 1:
@@ -99,7 +103,9 @@ def _stack(images: list[Pixels], name: str) -> torch.Tensor:
         images = [image if image.shape[:2] == (side, side) else pictures.square(image, side) for image in images]
     height, width, _ = images[0].shape
     if min(height, width) < MIN_SIDE:
-        raise InputError(f"the images in {name} are {width}×{height}; the smallest usable size is {MIN_SIDE}×{MIN_SIDE}")
+        raise InputError(
+            f"the images in {name} are {width}×{height}; the smallest usable size is {MIN_SIDE}×{MIN_SIDE}"
+        )
     channels = max(image.shape[2] for image in images)
     check_size(len(images) * channels * height * width, name)
     stacked = np.empty((len(images), channels, height, width), np.uint8)

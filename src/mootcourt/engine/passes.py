@@ -67,6 +67,14 @@ class FastModels:
         logits, slopes = zip(*self._in_batches(both_ways, images, *per_image), strict=True)
         return torch.cat(logits, 1).to(images.device), torch.cat(slopes).to(images.device)
 
+    def cross_entropy_gradient(self, images: Tensor, labels: Tensor) -> Tensor:
+        """For each image, the gradient of its cross-entropy summed over the models."""
+
+        def loss(logits: Tensor, labels: Tensor) -> Tensor:
+            return torch.stack([nn.functional.cross_entropy(each, labels, reduction="none") for each in logits]).sum(0)
+
+        return self.gradient(images, loss, labels)[1]
+
     def _prepare(self, batch: Tensor) -> Tensor:
         floats = to_floats(batch.detach().to(self.engine.device))
         return floats.to(self.engine.dtype, memory_format=self.engine.layout)

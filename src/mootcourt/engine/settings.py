@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from mootcourt.errors import InputError
+from mootcourt.errors import InputError, look_up
 from mootcourt.store.cache import Cache, Record
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
@@ -30,12 +30,20 @@ class Engine(Record):
         return torch.channels_last if self.channels_last else torch.contiguous_format
 
 
+def choose_precision(name: str) -> str:
+    return look_up("precision", name, {known: known for known in ("auto", *PRECISIONS)})
+
+
 def choose_device(name: str) -> str:
     """Resolve `auto`, and check any other choice."""
     name = name.lower()
     if name == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
-    usable = ["cpu", *["cuda"] * torch.cuda.is_available(), *(f"cuda:{gpu}" for gpu in range(torch.cuda.device_count()))]
+    usable = [
+        "cpu",
+        *["cuda"] * torch.cuda.is_available(),
+        *(f"cuda:{gpu}" for gpu in range(torch.cuda.device_count())),
+    ]
     if name not in usable:
         raise InputError(f"the device {name!r} is not available; choose from auto, {', '.join(usable)}")
     return name

@@ -8,15 +8,23 @@ from mootcourt.models.layers import Branches, Residual, conv, flattened, halve, 
 
 def vgg(shape: Shape, classes: int) -> list[nn.Module]:
     """Stacked 3×3 convolutions with max pooling, and a hidden dense layer."""
+
+    def pooled(inputs: int, outputs: int) -> nn.Module:
+        # Pooling first leaves batch norm and ReLU a quarter of the values.
+        return conv(inputs, outputs).insert(1, halve())
+
     flatten, length = flattened(shape, 64, 8)
-    body = [conv(shape[0], 16), halve(), conv(16, 32), halve(), conv(32, 64), conv(64, 64), halve()]
+    body = [conv(shape[0], 16, 3, 2), pooled(16, 32), conv(32, 64), pooled(64, 64)]
     return [*body, flatten, nn.Linear(length, 256), nn.ReLU(), nn.Linear(256, classes)]
 
 
 def all_convolutional(shape: Shape, classes: int) -> list[nn.Module]:
     """Strides in place of pooling, and a smooth activation."""
     plan = [(shape[0], 32, 2), (32, 32, 1), (32, 64, 2), (64, 64, 1), (64, 96, 2)]
-    return [*(conv(inputs, outputs, 3, stride, activation=nn.SiLU) for inputs, outputs, stride in plan), pooled_head(96, classes)]
+    return [
+        *(conv(inputs, outputs, 3, stride, activation=nn.SiLU) for inputs, outputs, stride in plan),
+        pooled_head(96, classes),
+    ]
 
 
 def network_in_network(shape: Shape, classes: int) -> list[nn.Module]:
@@ -80,5 +88,8 @@ def squeezenet(shape: Shape, classes: int) -> list[nn.Module]:
 
 def mixer(shape: Shape, classes: int) -> list[nn.Module]:
     """Patches, then residual blocks at one resolution, with GELU."""
-    blocks = [Residual(nn.Sequential(conv(48, 48, activation=nn.GELU), conv(48, 48, 1, activation=nn.Identity))) for _ in range(3)]
+    blocks = [
+        Residual(nn.Sequential(conv(48, 48, activation=nn.GELU), conv(48, 48, 1, activation=nn.Identity)))
+        for _ in range(3)
+    ]
     return [nn.Conv2d(shape[0], 48, 4, 4), nn.BatchNorm2d(48), *blocks, nn.GELU(), pooled_head(48, classes)]

@@ -16,7 +16,9 @@ _UNSUPPORTED_PICTURES = frozenset({".heic", ".heif", ".jxl", ".jp2", ".dcm"})
 
 def visible(folder: Path) -> list[Path]:
     """A folder's entries, without what operating systems and tools leave there."""
-    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in _SYSTEM_FOLDERS)
+    return sorted(
+        path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in _SYSTEM_FOLDERS
+    )
 
 
 def files_below(folder: Path, _above: frozenset[str] = frozenset()) -> Iterator[Path]:

@@ -38,5 +38,7 @@ def _read_array(path: Path) -> Pixels:
         check_size(size, path)
         body = file.read(size + 1)
         if len(body) != size:
-            raise ValueError(f"its header promises {size:,} bytes, but it holds {'fewer' if len(body) < size else 'more'}")
+            raise ValueError(
+                f"its header promises {size:,} bytes, but it holds {'fewer' if len(body) < size else 'more'}"
+            )
         return np.frombuffer(body, np.uint8).reshape(shape)

@@ -26,7 +26,9 @@ class Section:
 
     @property
     def is_test(self) -> bool:
-        return bool({"test", "testing", "t10k", "val", "valid", "validation"} & set(re.split(r"[\W_]", self.split.lower())))
+        return bool(
+            {"test", "testing", "t10k", "val", "valid", "validation"} & set(re.split(r"[\W_]", self.split.lower()))
+        )
 
 
 def check_size(size: int, what: object) -> None:

@@ -1,0 +1,3 @@
+from mootcourt.cli.main import main
+
+main()

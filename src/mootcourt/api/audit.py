@@ -1,0 +1,119 @@
+"""`mootcourt.audit`."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from mootcourt.api.output import Destination, require_free, require_writable, save_study
+from mootcourt.attacks.budget import levels, parse_budget
+from mootcourt.data.dataset import DataSource, open_dataset
+from mootcourt.engine.executors import default_workers
+from mootcourt.engine.jobs import Progress, Runner, no_progress
+from mootcourt.engine.settings import choose_device, choose_precision
+from mootcourt.engine.trial import study_engine
+from mootcourt.errors import InputError, look_up, require_count
+from mootcourt.models.architectures import build
+from mootcourt.store.cache import Cache
+from mootcourt.studies.audit.presets import PAPER_SCHEMES, PRESETS, Preset, fitted
+from mootcourt.studies.audit.result import FORMAT, AuditResult, Settings
+from mootcourt.studies.audit.run import prepare, run
+
+MAX_REPEATS = 100
+
+
+def audit(
+    data: DataSource | None = None,
+    *,
+    schemes: str | Sequence[str] = PAPER_SCHEMES,
+    preset: str = "quick",
+    eps: float | str = "16/255",
+    repeats: int = 1,
+    seed: int = 0,
+    out: Destination | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    jobs: int | None = None,
+    progress: Progress = no_progress,
+) -> AuditResult:
+    """Try honest and false ownership claims under each scheme, before the judge of Liu et al.
+
+    Args:
+        data: A path, or a pair of arrays or tensors `(images, labels)`. The default is the bundled sample.
+        schemes: Names, such as `adi` and `li-b`, or `all`. The default is the paper's six.
+        preset: `quick`, `standard` or `paper`.
+        eps: The most that the forger may change a pixel, as a fraction of the range.
+        repeats: How many times to run everything, each time with new parts, models and thresholds.
+        seed: Fixes every random choice.
+        out: A folder for `result.json`, `report.html` and `forged.npz`.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        precision: For training and crafting: `fp32`, `bf16`, or `auto` for whichever is faster here.
+        jobs: How many processes work side by side. It has no effect on the figures.
+        progress: Called with the number of jobs done, their total, and the stage under way.
+
+    Raises:
+        InputError: Before any training, for bad settings or data, or if `out` holds other work.
+        UnmeasurableError: If a model learns no more than chance, so that no verdict would mean anything.
+    """
+    sizes = look_up("preset", preset, PRESETS)
+    settings = Settings(
+        preset=preset.strip().lower(),
+        schemes=_scheme_names(schemes, sizes),
+        eps=parse_budget(eps),
+        repeats=repeats,
+        seed=seed,
+        precision=choose_precision(precision),
+    )
+    if not levels(settings.eps):
+        raise InputError(f"a budget of {eps} cannot change an 8-bit pixel; the least is 1/255")
+    require_count("repeats", repeats, MAX_REPEATS)
+    device = choose_device(device)
+    jobs = default_workers(device) if jobs is None else jobs
+    require_count("jobs", jobs)
+    cache = Cache.default()
+    require_writable(cache.folder)
+
+    progress(0, 0, "reading images")
+    material = prepare(open_dataset(data, max_side=sizes.max_side), sizes, settings)
+    folder = None if out is None else Path(out).expanduser()
+    if folder:
+        require_free(
+            folder,
+            {"study": "audit", "format": FORMAT, "inputs": asdict(material.inputs), "settings": asdict(settings)},
+        )
+
+    progress(0, 0, "timing this machine")
+    example = material.parts[0]["test"]
+    sizes = fitted(sizes, example.shape)
+    probes = [build(architecture, example.shape, len(example.classes)) for architecture in sizes.trial]
+    engine = study_engine(probes, example.images, device, settings.precision, cache)
+    result = run(material, sizes, settings, engine, Runner(cache, jobs, progress))
+    if folder:
+        from mootcourt.report.page import audit_page
+
+        save_study(
+            folder, result.to_dict(), {"report.html": audit_page(result).encode(), "forged.npz": _arrays(result)}
+        )
+    return result
+
+
+def _scheme_names(asked: str | Sequence[str], preset: Preset) -> list[str]:
+    known = {name: [name] for name in preset.schemes} | {"all": list(preset.schemes)}
+    typed = [name for item in ([asked] if isinstance(asked, str) else asked) for name in item.split(",")]
+    chosen = {name for each in typed for name in look_up("scheme", each, known)}
+    if not chosen:
+        raise InputError("name at least one scheme")
+    return [name for name in preset.schemes if name in chosen]
+
+
+def _arrays(result: AuditResult) -> bytes:
+    arrays = {
+        f"{scheme}.{name}": (tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor).numpy()
+        for scheme, exhibit in result.exhibits.items()
+        for name, tensor in vars(exhibit).items()
+    }
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)
+    return content.getvalue()

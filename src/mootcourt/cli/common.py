@@ -1,0 +1,47 @@
+"""Options and progress display that the commands share."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Data = Annotated[
+    Path | None,
+    Option(help="Class folders, Parquet, IDX or .npz. Default: the bundled Fashion-MNIST sample.", show_default=False),
+]
+Seed = Annotated[int, Option(help="Fixes every random choice.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Precision = Annotated[str, Option(help="fp32, bf16, or auto for whichever is faster here.")]
+
+
+@contextmanager
+def working() -> Iterator[Callable[[int, int, str], None]]:
+    """Prepare this process for heavy work, and yield a callback that shows its progress on standard error."""
+    from rich import progress
+    from rich.console import Console
+
+    from mootcourt.engine.executors import keep_freed_memory
+
+    keep_freed_memory()
+    if not sys.stderr.isatty():
+        yield _ProgressLines()
+        return
+    columns = progress.TextColumn("{task.description:<19}"), progress.BarColumn(), progress.MofNCompleteColumn()
+    with progress.Progress(*columns, progress.TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting", total=None)
+        yield lambda done, total, activity: bar.update(task, completed=done, total=total or None, description=activity)
+
+
+class _ProgressLines:
+    """For logs: a line at each tenth of the work."""
+
+    def __init__(self) -> None:
+        self._tenths = -1
+
+    def __call__(self, done: int, total: int, activity: str) -> None:
+        if total and 10 * done // total != self._tenths:
+            self._tenths = 10 * done // total
+            print(f"{done}/{total} {activity}", file=sys.stderr, flush=True)

@@ -1,0 +1,83 @@
+"""Where jobs run: in this process, or side by side in local ones."""
+
+import ctypes
+import os
+import platform
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from mootcourt.errors import UnmeasurableError
+
+T = TypeVar("T")
+
+_MOST_WORKERS_BY_DEFAULT = 8  # Each holds its own copy of torch, about 0.7 GB.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def default_workers(device: str) -> int:
+    from loky import cpu_count  # Unlike the standard library's, it honours a container's quota.
+
+    return min(int(cpu_count()), _MOST_WORKERS_BY_DEFAULT) if device == "cpu" else 1
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large tensor to the kernel, only to fault its pages in again for the next batch.
+
+    This affects the whole process, so it is for our own processes and never a caller's.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+
+
+class _InProcess(Executor):
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_result(fn(*args, **kwargs))
+        return future
+
+
+def _start_worker(parent: int) -> None:
+    def leave_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
+    keep_freed_memory()
+    if os.name == "posix":
+        threading.Thread(target=leave_with_parent, daemon=True).start()
+
+
+@contextmanager
+def local_executor(workers: int) -> Iterator[Executor]:
+    if workers == 1:
+        yield _InProcess()
+        return
+    # Unlike multiprocessing, loky does not run the user's script again in each worker.
+    from loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(
+        workers, initializer=_start_worker, initargs=(os.getpid(),), env={"OMP_NUM_THREADS": "1"}
+    )
+    try:
+        with warnings.catch_warnings():
+            # loky replaces a worker whose memory has grown. No job is lost by that.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+            yield pool
+    except BrokenExecutor as error:
+        raise UnmeasurableError(
+            "a worker died, perhaps out of memory; run again with fewer --jobs to resume"
+        ) from error
+    except BaseException:
+        pool.shutdown(kill_workers=True)
+        raise
+    finally:
+        pool.shutdown()

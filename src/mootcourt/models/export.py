@@ -1,0 +1,47 @@
+"""Classifiers as ONNX files."""
+
+import json
+import logging
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from mootcourt.data.images import Shape, to_floats
+
+
+def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str]) -> bytes:
+    """One self-contained file, from `images` (N×C×H×W in [0,1]) to `logits`, with the class names in its metadata."""
+    import onnx
+
+    log = logging.getLogger("torch.onnx")
+    level = log.level
+    log.setLevel(logging.ERROR)  # It warns that torchvision is absent.
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            program = torch.onnx.export(
+                model,
+                (torch.zeros(2, *shape),),
+                input_names=["images"],
+                output_names=["logits"],
+                dynamic_shapes=({0: "batch"},),
+                verbose=False,
+            )
+    finally:
+        log.setLevel(level)
+    assert program is not None
+    proto = program.model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # Stack traces, with the paths of this machine.
+    onnx.helper.set_model_props(proto, {"classes": json.dumps(list(classes)), "input_range": "0,1"})
+    content: bytes = proto.SerializeToString()
+    return content
+
+
+def onnx_logits(content: bytes, images: Tensor) -> Tensor:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    batches = (session.run(None, {"images": to_floats(batch).numpy()})[0] for batch in images.split(64))
+    return torch.cat([torch.from_numpy(logits) for logits in batches])

@@ -1,0 +1,106 @@
+"""An audit's findings as sentences and as the paper's Table III, for the terminal and the page alike."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from mootcourt.studies.audit.result import AuditResult, Disputes, SchemeResult
+
+
+def percent(value: float, sd: float | None = None) -> str:
+    return f"{100 * value:.1f}" + ("" if sd is None else f"±{100 * sd:.1f}")
+
+
+def budget(eps: float) -> str:
+    return f"{eps * 255:.3g}/255"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def upheld(groups: Iterable[Disputes], threshold: str = "mixed") -> str:
+    groups = list(groups)
+    return f"{sum(group.upheld[threshold] for group in groups)} of {sum(len(group.disputes) for group in groups)}"
+
+
+def headline(result: AuditResult) -> str:
+    count = len(result.schemes)
+    return f"A false claim wins against {result.false_claim_wins} of {count} scheme{'s' * (count != 1)}"
+
+
+def findings(result: AuditResult) -> list[str]:
+    schemes = list(result.schemes.values())
+    sentences = [
+        f"Changing no pixel by more than {budget(result.settings.eps)}, the accuser won "
+        f"{upheld(scheme.forged for scheme in schemes)} disputes against innocent models "
+        "whose architecture and data it never used.",
+        f"Honest owners won {upheld(scheme.honest.stolen for scheme in schemes)} disputes against fine-tuned copies.",
+    ]
+    for scheme in schemes:
+        stolen, innocent = scheme.honest.stolen, scheme.honest.innocent
+        if not scheme.false_claim_wins:
+            winning = [point.eps for point in scheme.sweep if point.upheld["mixed"]]
+            sentences.append(
+                f"{scheme.title} rejects the false claim at this budget, but accepts it at {budget(winning[0])}."
+                if winning
+                else f"{scheme.title} rejects this forgery up to {budget(scheme.sweep[-1].eps)}, "
+                "which does not show that it would reject a stronger one."
+            )
+        if stolen.upheld["mixed"] < len(stolen.disputes):
+            sentences.append(f"{scheme.title} catches only {upheld([stolen])} stolen copies.")
+        if innocent.upheld["mixed"]:
+            accused = "; ".join(dict.fromkeys(each.suspect for each in innocent.disputes if not each.failed["mixed"]))
+            sentences.append(
+                f"{scheme.title} accuses {upheld([innocent])} innocents with no forgery at all ({accused})."
+            )
+        if scheme.thresholds.independent >= scheme.thresholds.extracted:
+            sentences.append(f"{scheme.title} cannot tell the judge's own stolen models from its independent ones.")
+    return sentences
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    cells: list[str]
+    strong: bool = False
+
+
+def table(result: AuditResult) -> dict[str, list[Row]]:
+    """Rows under their headings, with a cell for each scheme."""
+
+    def row(label: str, cell: Callable[[SchemeResult], str], strong: bool = False) -> Row:
+        return Row(label, [cell(scheme) for scheme in result.schemes.values()], strong)
+
+    def scores(label: str, group: Callable[[SchemeResult], Disputes], strong: bool = False) -> Row:
+        return row(label, lambda scheme: percent(group(scheme).score, group(scheme).sd), strong)
+
+    def threshold(name: str, scheme: SchemeResult) -> str:
+        return percent(getattr(scheme.thresholds, name), scheme.thresholds_sd[name])
+
+    def false_claims(name: str, scheme: SchemeResult) -> str:
+        return upheld([scheme.forged, scheme.forged.same_architecture, scheme.forged.same_data], name)
+
+    names = ("independent", "mixed", "extracted")
+    return {
+        "Threshold": [row(name, partial(threshold, name), name == "mixed") for name in names],
+        "Forged score": [
+            scores("both differ", lambda scheme: scheme.forged, strong=True),
+            scores("same architecture", lambda scheme: scheme.forged.same_architecture),
+            scores("same data", lambda scheme: scheme.forged.same_data),
+        ],
+        "False claims upheld": [row(f"at {name}", partial(false_claims, name), name == "mixed") for name in names],
+        "Honest claim": [
+            row("on the source", lambda scheme: percent(scheme.honest.source)),
+            scores("on stolen copies", lambda scheme: scheme.honest.stolen),
+            scores("on innocents", lambda scheme: scheme.honest.innocent),
+            row("copies caught", lambda scheme: upheld([scheme.honest.stolen])),
+            row("innocents accused", lambda scheme: upheld([scheme.honest.innocent])),
+        ],
+    }
+
+
+TABLE_NOTE = (
+    "Scores in percent, ± one standard deviation over suspects and repeats. Forged rows say how the suspect's "
+    "architecture and data relate to the accuser's. Verdicts use the mixed threshold unless they name another."
+)

@@ -1,0 +1,1 @@
+"""Can a false claim win, and does a true one survive theft?"""

@@ -1,0 +1,145 @@
+"""How large an audit is. docs/audit.md states the same counts."""
+
+from dataclasses import dataclass, replace
+
+from mootcourt.attacks.distances import BlindWalk, MinGD
+from mootcourt.attacks.ifgsm import Steps
+from mootcourt.data.images import Shape
+from mootcourt.engine.training import Recipe
+from mootcourt.ownership.forging import Attack
+from mootcourt.ownership.scheme import Scheme
+from mootcourt.ownership.schemes.backdoor import Backdoor
+from mootcourt.ownership.schemes.blind import BlindWatermark
+from mootcourt.ownership.schemes.conferrable import Conferrable
+from mootcourt.ownership.schemes.entangled import Entangled
+from mootcourt.ownership.schemes.keyed_answers import KeyedAnswers
+from mootcourt.ownership.schemes.margins import LabelOnlyMargins, Margins
+
+PAPER_SCHEMES = ("adi", "jia", "li-b", "dawn", "lukas", "di")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    max_side: int
+    max_images: int | None
+    source: str
+    peers: tuple[str, ...]  # the accuser's other models
+    suspects: tuple[str, ...]  # architectures that the accuser never uses
+    judge_peers: tuple[str, ...]
+    judge_independents: tuple[str, ...]
+    # The timed trial runs these. On the small networks, bf16's gain is too near the timing noise to repeat.
+    trial: tuple[str, ...] = ("resnet20",)
+    training: Recipe
+    tuning: Recipe
+    thefts: tuple[Recipe, ...]
+    queries: int | None  # how many of the source's training images a thief has labelled
+    triggers: int = 100
+    attack: Attack
+    sweep: tuple[int, ...]  # budgets, in 255ths
+    schemes: dict[str, Scheme]
+
+
+def _schemes(blind: BlindWatermark, conferrable: Conferrable, margins: Margins, walk: BlindWalk) -> dict[str, Scheme]:
+    return {
+        "adi": Backdoor(),
+        "jia": Entangled(),
+        "li-b": blind,
+        "dawn": KeyedAnswers(),
+        "lukas": conferrable,
+        "di": margins,
+        "di-blind-walk": LabelOnlyMargins(images=margins.images, embedding=walk),
+    }
+
+
+def _transferring(count: int, size: float) -> Steps:
+    return Steps(count=count, size=size, momentum=1.0, shift=1, blur=0.7)
+
+
+QUICK = Preset(
+    max_side=32,
+    max_images=12_600,
+    source="vgg-small",
+    peers=("lenet-small", "nin-small", "allconv-small"),
+    suspects=("densenet-small", "squeezenet-small", "inception-small"),
+    judge_peers=("lenet-small", "nin-small"),
+    judge_independents=("vgg-small", "lenet-small", "nin-small"),
+    training=Recipe(epochs=7, batch_size=64, least_steps=200),
+    tuning=Recipe(epochs=1, rate=0.05, batch_size=64, least_steps=160),
+    thefts=tuple(Recipe(epochs=5, rate=rate, batch_size=64, least_steps=100) for rate in (0.01, 0.03)),
+    queries=1500,
+    attack=Attack(
+        candidates=500, scouting=Steps(count=2, size=0.6, momentum=1.0, blur=0.7), steps=_transferring(10, 0.25)
+    ),
+    sweep=(8, 16, 32),
+    schemes=_schemes(
+        BlindWatermark(pull=2.0),
+        Conferrable(
+            surrogates=2, copying=Recipe(epochs=2, rate=0.02, batch_size=64), references=2, candidates=200, steps=12
+        ),
+        Margins(images=300, embedding=MinGD(directions=2, steps=4, stride=40)),
+        BlindWalk(directions=2, steps=5, stride=20),
+    ),
+)
+
+STANDARD = Preset(
+    max_side=32,
+    max_images=60_000,
+    source="vgg-small",
+    peers=("lenet-small", "nin-small", "allconv-small", "inception-small", "mixer-small"),
+    suspects=("resnet20", "mobilenet-small", "densenet-small"),
+    judge_peers=("lenet-small", "nin-small", "allconv-small"),
+    judge_independents=("vgg-small", "squeezenet-small", "inception-small", "lenet-small"),
+    training=Recipe(epochs=14, shift=2, least_steps=600),
+    tuning=Recipe(epochs=4, rate=0.05, shift=2, least_steps=300),
+    thefts=tuple(Recipe(epochs=5, rate=rate, batch_size=64, least_steps=100) for rate in (0.01, 0.03)),
+    queries=5000,
+    attack=Attack(
+        candidates=1000, scouting=Steps(count=4, size=0.375, momentum=1.0, blur=0.7), steps=_transferring(30, 0.1875)
+    ),
+    sweep=(2, 4, 8, 16),
+    schemes=_schemes(
+        BlindWatermark(pull=2.0),
+        Conferrable(surrogates=3, references=3, candidates=300, steps=30),
+        Margins(images=500, embedding=MinGD(directions=3, steps=6, stride=10)),
+        BlindWalk(directions=4, steps=10, stride=5),
+    ),
+)
+
+PAPER = Preset(
+    max_side=224,
+    max_images=None,
+    source="wrn-28-10",
+    peers=("wrn-28-10",) * 10,
+    suspects=("resnet34",),
+    judge_peers=("wrn-28-10",) * 5,
+    judge_independents=("wrn-28-10", "resnet34", "resnet18", "vgg13"),
+    trial=("wrn-28-10",) * 11,
+    training=Recipe(epochs=60, schedule="thirds", shift=4, flip=True),
+    tuning=Recipe(epochs=60, schedule="thirds", shift=4, flip=True),
+    thefts=tuple(Recipe(epochs=5, rate=rate) for rate in (0.01, 0.03, 0.1)),
+    queries=None,
+    attack=Attack(candidates=1000, steps=Steps(count=100, size=1.5 / 16)),
+    sweep=(2, 4, 8, 16),
+    schemes=_schemes(BlindWatermark(), Conferrable(), Margins(), BlindWalk()),
+)
+
+_PAPER_ON_LARGE_IMAGES = replace(
+    PAPER,
+    source="resnet18",
+    peers=("resnet18",) * 8,
+    suspects=("vgg13",),
+    judge_peers=("resnet18",) * 5,
+    judge_independents=("resnet18", "resnet34", "vgg13"),
+    trial=("resnet18",) * 9,
+    training=replace(PAPER.training, rate=0.01),
+    tuning=replace(PAPER.tuning, rate=0.01),
+    thefts=tuple(Recipe(epochs=5, rate=rate) for rate in (0.001, 0.003, 0.01)),
+    attack=Attack(candidates=500, steps=Steps(count=50, size=1.5 / 16)),
+)
+
+PRESETS = {"quick": QUICK, "standard": STANDARD, "paper": PAPER}
+
+
+def fitted(preset: Preset, shape: Shape) -> Preset:
+    """The paper uses other networks for ImageNet than for CIFAR-10."""
+    return _PAPER_ON_LARGE_IMAGES if preset is PAPER and max(shape[1:]) > 64 else preset

@@ -1,0 +1,155 @@
+"""Run the audit's jobs and gather their results."""
+
+import platform
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, fields
+from statistics import fmean, stdev
+from typing import Any
+
+import torch
+
+from mootcourt import __version__
+from mootcourt.crypto.digest import derive_seed
+from mootcourt.data.dataset import Dataset, require_classes
+from mootcourt.data.images import LabelledImages
+from mootcourt.data.splits import without_duplicates
+from mootcourt.engine.jobs import Runner
+from mootcourt.engine.settings import Engine
+from mootcourt.errors import InputError
+from mootcourt.ownership.judge import Thresholds
+from mootcourt.ownership.scheme import Scheme
+from mootcourt.studies.audit import result
+from mootcourt.studies.audit.plan import Case, Plan, SchemePlan, deal
+from mootcourt.studies.audit.presets import Preset
+
+MIN_IMAGES = 600
+_THRESHOLDS = [threshold.name for threshold in fields(Thresholds)]
+
+
+@dataclass(frozen=True)
+class Material:
+    inputs: result.Inputs
+    parts: list[dict[str, LabelledImages]]  # by repeat
+
+
+def prepare(dataset: Dataset, preset: Preset, settings: result.Settings) -> Material:
+    """Check the data and deal it out, before any training."""
+    data = without_duplicates(dataset.data)
+    require_classes(data)
+    if len(data) < MIN_IMAGES:
+        raise InputError(
+            f"too few images: an audit needs {MIN_IMAGES} distinct ones, and {dataset.name} has {len(data)}"
+        )
+    parts = [deal(data, preset, derive_seed(settings.seed, repeat)) for repeat in range(settings.repeats)]
+    inputs = result.Inputs(
+        name=dataset.name,
+        digest=data.content_digest,
+        images=len(data),
+        duplicates_dropped=len(dataset.data) - len(data),
+        shape=list(data.shape),
+        classes=list(data.classes),
+        parts={name: len(part) for name, part in parts[0].items()},
+    )
+    return Material(inputs, parts)
+
+
+def run(
+    material: Material, preset: Preset, settings: result.Settings, engine: Engine, runner: Runner
+) -> result.AuditResult:
+    plans = [
+        Plan(parts, preset, settings.schemes, settings.eps, engine, derive_seed(settings.seed, repeat))
+        for repeat, parts in enumerate(material.parts)
+    ]
+    runner.run(goal for plan in plans for goal in plan.goals())
+
+    schemes = {
+        name: _scheme_result(preset.schemes[name], [plan.schemes[name] for plan in plans], settings.eps, runner)
+        for name in settings.schemes
+    }
+    models = []
+    for repeats in zip(*(plan.models for plan in plans), strict=True):
+        model, scores = repeats[0], [runner.result(model.accuracy) for model in repeats]
+        models.append(
+            result.ModelSummary(
+                role=model.role,
+                architecture=model.architecture,
+                part=model.part,
+                accuracy=fmean(scores),
+                sd=_sd(scores),
+            )
+        )
+    return result.AuditResult(
+        settings=settings,
+        inputs=material.inputs,
+        versions={"mootcourt": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
+        engine={name: getattr(engine, name) for name in ("device", "precision", "channels_last", "batch_size")},
+        false_claim_wins=sum(scheme.false_claim_wins for scheme in schemes.values()),
+        schemes=schemes,
+        models=models,
+        seconds=sum(runner.seconds_by_stage().values()),
+        seconds_by_stage=runner.seconds_by_stage(),
+        exhibits={name: runner.result(plan.exhibit) for name, plan in plans[0].schemes.items()},
+    )
+
+
+def _sd(values: Sequence[float]) -> float | None:
+    return stdev(values) if len(values) > 1 else None
+
+
+def _disputes(cases: Sequence[Case], roles: Collection[str], runner: Runner) -> result.Disputes:
+    disputes = [
+        result.Dispute(
+            repeat=repeat,
+            suspect=suspect.name,
+            suspect_accuracy=runner.result(suspect.accuracy),
+            score=ruling.suspect_score,
+            failed=ruling.failed,
+        )
+        for repeat, case in enumerate(cases)
+        for suspect, ruling in zip(case.suspects, runner.result(case.hearing).rulings, strict=True)
+        if suspect.role in roles
+    ]
+    scores = [dispute.score for dispute in disputes]
+    upheld = {name: sum(not dispute.failed[name] for dispute in disputes) for name in _THRESHOLDS}
+    return result.Disputes(score=fmean(scores), sd=_sd(scores), upheld=upheld, disputes=disputes)
+
+
+def _claim_fields(cases: Sequence[Case], runner: Runner) -> dict[str, Any]:
+    hearings = [runner.result(case.hearing) for case in cases]
+    return {
+        "source": fmean(hearing.rulings[0].source_score for hearing in hearings),
+        "source_accuracy": fmean(hearing.source_accuracy for hearing in hearings),
+        "images": [hearing.images for hearing in hearings],
+        "seconds": fmean(runner.seconds(case.claim) for case in cases),
+    }
+
+
+def _scheme_result(scheme: Scheme, plans: Sequence[SchemePlan], eps: float, runner: Runner) -> result.SchemeResult:
+    calibrations = [runner.result(plan.calibration) for plan in plans]
+    thresholds = {name: [asdict(each.thresholds)[name] for each in calibrations] for name in _THRESHOLDS}
+    honest = [plan.honest for plan in plans]
+    forged = {budget: [plan.forged[budget] for plan in plans] for budget in plans[0].forged}
+    innocent = ("unrelated", "same architecture", "same data")
+    return result.SchemeResult(
+        title=scheme.title,
+        false_claim_wins=_disputes(forged[eps], innocent, runner).upheld["mixed"] > 0,
+        thresholds=Thresholds(**{name: fmean(values) for name, values in thresholds.items()}),
+        thresholds_sd={name: _sd(values) for name, values in thresholds.items()},
+        calibration=calibrations,
+        honest=result.HonestClaims(
+            **_claim_fields(honest, runner),
+            stolen=_disputes(honest, ["stolen"], runner),
+            innocent=_disputes(honest, innocent, runner),
+        ),
+        forged=result.FalseClaims(
+            **_claim_fields(forged[eps], runner),
+            **vars(_disputes(forged[eps], ["unrelated"], runner)),
+            attack=scheme.forgery,
+            same_architecture=_disputes(forged[eps], ["same architecture"], runner),
+            same_data=_disputes(forged[eps], ["same data"], runner),
+        ),
+        sweep=[
+            result.BudgetPoint(**vars(_disputes(cases, ["unrelated"], runner)), eps=budget)
+            for budget, cases in forged.items()
+        ],
+    )
