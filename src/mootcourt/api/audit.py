@@ -1,6 +1,7 @@
 """`mootcourt.audit`."""
 
 import io
+import operator
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -61,12 +62,12 @@ def audit(
     settings = Settings(
         preset=preset.strip().lower(),
         schemes=_scheme_names(schemes, sizes),
-        eps=parse_budget(eps),
+        eps=levels(parse_budget(eps)) / 255,
         repeats=repeats,
-        seed=seed,
+        seed=operator.index(seed),
         precision=choose_precision(precision),
     )
-    if not levels(settings.eps):
+    if not settings.eps:
         raise InputError(f"a budget of {eps} cannot change an 8-bit pixel; the least is 1/255")
     require_count("repeats", repeats, MAX_REPEATS)
     device = choose_device(device)

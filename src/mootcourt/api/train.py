@@ -116,8 +116,9 @@ def _parts(source: DataSource | None, max_side: int, seed: int) -> tuple[Labelle
         parts = split(without_duplicates(dataset.data), {"test": 1, "training": 9}, seed)
         return parts["training"], parts["test"]
     learn = dataset.data[~dataset.is_test]
-    if missing := [name for name, size in zip(learn.classes, learn.class_sizes(), strict=True) if not size]:
-        raise InputError(f"class {missing[0]!r} is missing from the training part of {dataset.name}")
+    missing = ((learn.class_sizes() == 0) & (dataset.data.class_sizes() > 0)).nonzero()
+    if len(missing):
+        raise InputError(f"class {learn.classes[missing[0]]!r} is missing from the training part of {dataset.name}")
     return learn, dataset.data[dataset.is_test]
 
 

@@ -25,7 +25,7 @@ def _sign_step(slope: Tensor) -> Tensor:
 
 
 def _unit_step(slope: Tensor) -> Tensor:
-    return 0.01 * slope / slope.norm(dim=1, keepdim=True).clamp(min=1e-30)
+    return 0.01 * nn.functional.normalize(slope, eps=1e-30)
 
 
 def _sparse_step(slope: Tensor) -> Tensor:

@@ -84,8 +84,18 @@ def _natural_order(name: str) -> tuple[int, int, str]:
     return (0, int(name), name) if re.fullmatch(r"-?[0-9]{1,18}", name) else (1, 0, name)
 
 
-def _assemble(name: str, sections: list[Section], max_side: int) -> Dataset:
+def _labels(sections: list[Section]) -> list[str]:
+    """`Cat` in one split is `cat` in another, unless some split has both."""
     labels = [label for section in sections for label in section.labels]
+    names = [{*section.labels, *section.classes} for section in sections]
+    if any(len({name.casefold() for name in own}) < len(own) for own in names):
+        return labels
+    spelling = {label.casefold(): label for label in reversed(labels)}
+    return [spelling[label.casefold()] for label in labels]
+
+
+def _assemble(name: str, sections: list[Section], max_side: int) -> Dataset:
+    labels = _labels(sections)
     if not labels:
         raise InputError(f"found no labelled images in {name}")
     present = set(labels)

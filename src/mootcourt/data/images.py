@@ -46,6 +46,10 @@ class LabelledImages(Record):
     def class_sizes(self) -> Tensor:
         return self.labels.bincount(minlength=len(self.classes))
 
+    def without_empty_classes(self) -> "LabelledImages":
+        present, labels = self.labels.unique(return_inverse=True)
+        return LabelledImages(self.images, labels, tuple(self.classes[label] for label in present))
+
     def relabelled(self, labels: Tensor) -> "LabelledImages":
         return replace(self, labels=labels)
 

@@ -30,6 +30,8 @@ def split(
 
     dealt: dict[str, list[torch.Tensor]] = {part: [] for part in shares}
     for name, rows in zip(data.classes, by_class, strict=True):
+        if not len(rows):  # Named by the file, but absent from it.
+            continue
         used = min(len(rows), max(total, round(len(rows) * kept)))
         for part, hand in zip(shares, rows.tensor_split(bounds * used // total), strict=False):
             if not len(hand):

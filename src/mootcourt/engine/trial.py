@@ -40,7 +40,13 @@ def tune(
     precisions = list(PRECISIONS) if precision == "auto" else [precision]
     batch = max(2, min(256, _PIXELS_IN_A_BATCH // math.prod(images.shape[2:])))
     plain = Engine(device=device, channels_last=False, batch_size=batch)
-    reference = _gradient(FastModels(models, images, plain), images[:_GLANCE])
+    try:
+        reference = _gradient(FastModels(models, images, plain), images[:_GLANCE])
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"the model gives no gradients for images shaped {tuple(images.shape[1:])}: {cause}"
+        ) from error
 
     def usable(engine: Engine) -> FastModels | None:
         try:

@@ -45,6 +45,10 @@ class Forger:
     def candidates(self, only_class: int | None = None) -> LabelledImages:
         return self.owner.candidates(self.attack.candidates, only_class)
 
+    def surest(self, candidates: LabelledImages, count: int) -> LabelledImages:
+        """The candidates that lie deepest in their true classes."""
+        return candidates[_ranking(self._ensemble.logits(candidates.images), candidates.labels)[:count]]
+
     def perturb(self, images: Tensor, loss: Loss, labels: Tensor, steps: Steps | None = None) -> Tensor:
         steps = steps or self.attack.steps
         crafted = ifgsm(self._ensemble, to_floats(images), loss, labels, eps=self.eps, steps=steps, rng=self._rng)
@@ -68,8 +72,12 @@ class Forger:
         logits = self._ensemble.logits(images)
         if targets is None:
             targets = logits.log_softmax(2).mean(0).scatter(1, labels.unsqueeze(1), -torch.inf).argmax(1)
-        # Rank by the least convinced model, each on its own scale.
-        odds = log_odds(logits, targets)
-        standing = (odds - odds.mean(1, keepdim=True)) / odds.std(1, correction=0, keepdim=True).clamp(min=1e-6)
-        kept = standing.amin(0).argsort(descending=True, stable=True)[:count]
+        kept = _ranking(logits, targets)[:count]
         return Triggers(images[kept], targets[kept], candidates[kept])
+
+
+def _ranking(logits: Tensor, labels: Tensor) -> Tensor:
+    """Images in the order of how sure the least convinced model is of their label, each model on its own scale."""
+    odds = log_odds(logits, labels)
+    standing = (odds - odds.mean(1, keepdim=True)) / odds.std(1, correction=0, keepdim=True).clamp(min=1e-6)
+    return standing.amin(0).argsort(descending=True, stable=True)

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -93,6 +94,8 @@ def label_names(labels: NDArray[Any], classes: Sequence[str], origin: str) -> li
         return [name.strip() for name in labels.astype(str).tolist()]
     if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == np.rint(labels))).all():
         raise InputError(f"the labels in {origin} are not all whole numbers or names")
+    if len(set(classes)) < len(classes):
+        raise InputError(f"{origin} gives two classes the name {Counter(classes).most_common(1)[0][0]!r}")
     numbers = [int(label) for label in labels.tolist()]
     if classes and (stray := [number for number in numbers if not 0 <= number < len(classes)]):
         raise InputError(f"{origin} names {len(classes)} classes but has the label {stray[0]}")

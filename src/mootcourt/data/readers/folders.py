@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mootcourt.data.readers import pictures
-from mootcourt.data.readers.section import Section, check_size, reading
+from mootcourt.data.readers.section import Section, check_size, names_a_split, reading
 from mootcourt.errors import InputError
 
-_SPLITS = frozenset({"train", "training", "test", "testing", "val", "valid", "validation"})
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"})
 _UNSUPPORTED_PICTURES = frozenset({".heic", ".heif", ".jxl", ".jp2", ".dcm"})
 
@@ -34,8 +33,8 @@ def files_below(folder: Path, _above: frozenset[str] = frozenset()) -> Iterator[
 
 def read_folders(root: Path, max_side: int) -> Iterator[Section]:
     folders = [path for path in visible(root) if path.is_dir()]
-    splits = [folder for folder in folders if folder.name.lower() in _SPLITS and any(map(Path.is_dir, visible(folder)))]
-    if splits and (others := [f.name for f in folders if f.name.lower() not in _SPLITS and _pictures_below(f)]):
+    splits = [folder for folder in folders if names_a_split(folder.name) and any(map(Path.is_dir, visible(folder)))]
+    if splits and (others := [f.name for f in folders if not names_a_split(f.name) and _pictures_below(f)]):
         raise InputError(f"{root} mixes the split {splits[0].name!r} with {others[0]!r}; name the folder to read")
     for parent in splits or [root]:
         yield _read_classes(parent, parent.name if splits else "", max_side)

@@ -13,6 +13,7 @@ from mootcourt.errors import InputError
 Pixels = NDArray[np.uint8]
 
 MAX_BYTES = 8 * 2**30
+_TEST_WORDS = frozenset({"test", "testing", "t10k", "val", "valid", "validation"})
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,15 @@ class Section:
 
     @property
     def is_test(self) -> bool:
-        return bool(
-            {"test", "testing", "t10k", "val", "valid", "validation"} & set(re.split(r"[\W_]", self.split.lower()))
-        )
+        return bool(_words(self.split) & _TEST_WORDS)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[\W_]", name.lower()))
+
+
+def names_a_split(name: str) -> bool:
+    return bool(_words(name) & {"train", "training", *_TEST_WORDS})
 
 
 def check_size(size: int, what: object) -> None:

@@ -77,7 +77,7 @@ class Hiding(Rehearsal):
         """One step for each of the two networks. Returns the encoded covers."""
         covers = self.images[rows]
         with torch.autocast(covers.device.type, enabled=False):  # The changes are finer than bf16 resolves.
-            encoded = self.encoder(covers)
+            encoded: Tensor = self.encoder(covers)
             real, fake = self.discriminator(torch.cat([covers, encoded.detach()])).chunk(2)
             self._step(0, -functional.logsigmoid(real).mean() - functional.logsigmoid(-fake).mean())
             visible = (
@@ -127,7 +127,8 @@ class BlindWatermark(Scheme):
         return Marking(Claim(marked, evidence), marked)
 
     def forge(self, forger: Forger) -> Forgery:
-        _, lesson = self._lesson(forger.owner)
+        # Nothing is embedded, so the encoder only has to learn to hide its logo.
+        _, lesson = replace(self, pull=0.0)._lesson(forger.owner)
         model = frozen_copy(forger.owner.model)
         with seeded(derive_seed(forger.owner.seed, "encoder steps")), torch.enable_grad():
             for _ in range(_FORGERS_ENCODER_STEPS):

@@ -19,6 +19,8 @@ from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
 from mootcourt.ownership.forging import Forger
 from mootcourt.ownership.scheme import Scheme
 
+_CANDIDATES_PER_MEMBER = 3
+
 
 class Regressor(nn.Module):
     """From an image's distances to a value near −1 for members and near +1 for unseen images."""
@@ -87,14 +89,15 @@ class Margins(Scheme):
 
     def forge(self, forger: Forger) -> Forgery:
         """Push the members deep into their true classes, where any model finds them far from a boundary."""
-        members, unseen = self._draw(forger.owner)
+        candidates, unseen = self._draw(forger.owner, _CANDIDATES_PER_MEMBER)
+        members = forger.surest(candidates, len(unseen))
         widened = forger.perturb(members.images, towards, members.labels)
         claim = self._claim(forger.owner, widened, members.labels, unseen)
         return Forgery(claim, torch.cat([members.images[1::2], unseen.images[1::2]]))
 
-    def _draw(self, owner: Owner) -> tuple[LabelledImages, LabelledImages]:
+    def _draw(self, owner: Owner, surplus: int = 1) -> tuple[LabelledImages, LabelledImages]:
         count, rng = min(self.images, len(owner.unseen)) // 2 * 2, owner.rng("members")
-        return owner.data.sample(count, rng), owner.unseen.sample(count, rng)
+        return owner.data.sample(surplus * count, rng), owner.unseen.sample(count, rng)
 
     def _claim(self, owner: Owner, members: Tensor, member_truth: Tensor, unseen: LabelledImages) -> Claim:
         images, truth = torch.cat([members, unseen.images]), torch.cat([member_truth, unseen.labels])

@@ -34,7 +34,7 @@ class Material:
 
 def prepare(dataset: Dataset, preset: Preset, settings: result.Settings) -> Material:
     """Check the data and deal it out, before any training."""
-    data = without_duplicates(dataset.data)
+    data = without_duplicates(dataset.data).without_empty_classes()
     require_classes(data)
     if len(data) < MIN_IMAGES:
         raise InputError(

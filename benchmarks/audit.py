@@ -1,0 +1,46 @@
+"""Wall time and peak memory of an audit from an empty cache, and of the same command again.
+
+Arguments go to `mootcourt audit`. Without any, this times the demo.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+
+def measure(command, environment):
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+        time.sleep(0.2)
+    if process.returncode:
+        sys.exit(f"the audit failed with exit code {process.returncode}")
+    return f"{time.perf_counter() - started:.1f} s, {peak / 1e9:.2f} GB over all processes"
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        # A later --out, from the arguments, takes the place of this one.
+        command = [sys.executable, "-m", "mootcourt", "audit", "--out", f"{folder}/out", *sys.argv[1:]]
+        environment = {**os.environ, "MOOTCOURT_CACHE": f"{folder}/cache"}
+        first, second = (measure(command, environment) for _ in range(2))
+        out = [value for flag, value in pairwise(command) if flag == "--out"][-1]
+        result = json.loads(Path(out, "result.json").read_text())
+        size = sum(path.stat().st_size for path in Path(folder, "cache").iterdir())
+    print(f"first run: {first}\nsecond run: {second}\ncache: {size / 1e6:.0f} MB; engine: {result['engine']}")
+    for name, scheme in result["schemes"].items():
+        print(f"forging {name}: {scheme['forged']['seconds']:.1f} s on one core")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from torch import nn
+
+from mootcourt.data.dataset import open_dataset
+from mootcourt.data.splits import split
+from mootcourt.engine.settings import Engine
+from mootcourt.engine.training import Recipe, train_new
+from mootcourt.ownership.claims import Owner
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MOOTCOURT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the data sets in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return open_dataset(None).data
+
+
+@pytest.fixture(scope="session")
+def parts(sample):
+    return split(sample, {"owner": 5, "unseen": 2, "innocent": 5, "test": 2}, 1, limit=4200)
+
+
+def _trained(architecture, data, seed, epochs=6):
+    return train_new(architecture, data, Recipe(epochs=epochs, batch_size=64), Engine(), seed)
+
+
+@pytest.fixture(scope="session")
+def owner(parts):
+    data = parts["owner"]
+    return Owner(
+        model=_trained("vgg-small", data, 1, epochs=12),
+        data=data,
+        unseen=parts["unseen"],
+        peers=[_trained("lenet-small", data, 2), _trained("nin-small", data, 3)],
+        queries=data,
+        triggers=50,
+        tuning=Recipe(epochs=1, rate=0.05, batch_size=64, least_steps=160),
+        engine=Engine(),
+        seed=4,
+    )
+
+
+@pytest.fixture(scope="session")
+def innocent(parts):
+    """Shares neither architecture, images nor seed with `owner`."""
+    return _trained("inception-small", parts["innocent"], 5)
+
+
+@pytest.fixture
+def linear():
+    """Makes a classifier whose logits are `weights @ pixels + bias`."""
+
+    def make(weights, bias=None):
+        layer = nn.Linear(weights[0].numel(), len(weights))
+        layer.weight.data = weights.flatten(1).clone()
+        layer.bias.data = torch.zeros(len(weights)) if bias is None else torch.as_tensor(bias, dtype=torch.float32)
+        return nn.Sequential(nn.Flatten(), layer)
+
+    return make
