@@ -45,7 +45,7 @@ def peers():
         return eagerpy.value_and_grad(lambda x: eagerpy.crossentropy(fool(x), labels).sum(), eagerpy.astensor(images))
 
     return {
-        "ART": lambda images, labels: art.loss_gradient(images.numpy(), labels.numpy()),
+        "ART": lambda images, labels: art.loss_gradient(images.numpy(), functional.one_hot(labels, 10).numpy()),
         "Foolbox": foolbox_gradient,
         "torchattacks": torchattacks.FGSM(published_resnet20()),  # one gradient and a sign; it has no bare gradient
     }

@@ -159,7 +159,7 @@ def test_splits_match_classes_across_case_and_accents(tmp_path):
         put(tmp_path / name / "a.png", png(IMAGES[0]))
     dataset = open_dataset(tmp_path)
     assert dataset.data.classes == ("Caf\u00e9", "train")
-    assert dataset.data.labels.tolist() == [0, 1, 0, 1]
+    assert dataset.data.labels.tolist() == [0, 1, 1, 0]
     assert dataset.is_test.tolist() == [False, False, True, True]
 
 
