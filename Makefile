@@ -16,6 +16,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-peers
 	$(BIN)/python benchmarks/gradients.py
+	$(BIN)/python benchmarks/attacks.py
 	$(BIN)/python benchmarks/audit.py
 
 .venv/installed: pyproject.toml constraints.txt
@@ -27,8 +28,8 @@ bench: .venv/installed-peers
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@
 
-# torchattacks asks for torchvision and an old requests; the attack that we time uses neither.
+# torchattacks and adv-lib ask for torchvision and more, which the attacks that we time do not use.
 .venv/installed-peers: .venv/installed
-	$(BIN)/pip install --quiet -c constraints.txt adversarial-robustness-toolbox foolbox psutil
-	$(BIN)/pip install --quiet --no-deps torchattacks
+	$(BIN)/pip install --quiet -c constraints.txt adversarial-robustness-toolbox foolbox psutil tqdm
+	$(BIN)/pip install --quiet --no-deps torchattacks adv-lib
 	touch $@

@@ -2,39 +2,24 @@
 
 import argparse
 import statistics
-import sys
 import time
-from pathlib import Path
-from unittest.mock import MagicMock
 
 import eagerpy
 import foolbox
 import torch
 from art.estimators.classification import PyTorchClassifier
+from common import SHARED, published_resnet20, seconds
 from torch.nn import functional
 
 import mootcourt
 from mootcourt.data.dataset import open_dataset
 from mootcourt.data.images import to_floats
-from mootcourt.models.architectures import build
 
-SHARED = Path(__file__).parents[2] / "shared"
 FLOP_PER_IMAGE = 163e6  # forward and back to the input
-
-
-def published_resnet20():
-    model = build("resnet20", (3, 32, 32), 10)
-    saved = torch.load(SHARED / "models/resnet20-12fca82f.th", map_location="cpu", weights_only=True)["state_dict"]
-    scale = [torch.tensor(values).view(3, 1, 1) for values in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
-    names = [name for name in model.state_dict() if not name.endswith("num_batches_tracked")]
-    model.load_state_dict(dict(zip(names, [*scale, *saved.values()], strict=True)), strict=False)
-    return model
 
 
 def peers():
     """Each takes one batch and its labels, and has a model of its own."""
-    # torchattacks imports torchvision for attacks that are not timed here.
-    sys.modules.update(dict.fromkeys(["torchvision", "torchvision.transforms"], MagicMock()))
     import torchattacks
 
     art = PyTorchClassifier(published_resnet20(), torch.nn.CrossEntropyLoss(), (3, 32, 32), 10, device_type="cpu")
@@ -49,12 +34,6 @@ def peers():
         "Foolbox": foolbox_gradient,
         "torchattacks": torchattacks.FGSM(published_resnet20()),  # one gradient and a sign; it has no bare gradient
     }
-
-
-def seconds(work):
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def main():

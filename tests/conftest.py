@@ -8,8 +8,9 @@ from torch import nn
 
 from mootcourt.data.dataset import open_dataset
 from mootcourt.data.splits import split
+from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import Recipe, train_new
+from mootcourt.engine.training import train_new
 from mootcourt.ownership.claims import Owner
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)

@@ -45,7 +45,7 @@ def test_no_budget_means_no_change(with_margin):
 
 def test_dead_gradients_are_an_error(linear):
     with pytest.raises(UnmeasurableError, match="gradients are zero"):
-        attack(linear(torch.zeros(2, 256)), away_from, 0.1, Steps(count=1, size=1))
+        FastModels([linear(torch.zeros(2, 256))], GREY, Engine()).require_gradients(GREY)
 
 
 def test_the_loss_is_the_logarithm_of_the_papers():

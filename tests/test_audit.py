@@ -13,10 +13,11 @@ from mootcourt import InputError, UnmeasurableError
 from mootcourt.attacks.ifgsm import Steps
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine import jobs
+from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import Recipe, train_new
+from mootcourt.engine.training import train_new
 from mootcourt.ownership.forging import Attack
-from mootcourt.report import words
+from mootcourt.report import audit_words
 from mootcourt.studies.audit import presets, steps
 from mootcourt.studies.audit.plan import Plan, deal
 
@@ -121,7 +122,9 @@ def test_a_scheme_that_holds_is_not_called_safe(finished):
     scheme = result.schemes["adi"]
     sweep = [replace(point, upheld={"mixed": 0}) for point in scheme.sweep]
     held = replace(result, schemes={"adi": replace(scheme, false_claim_wins=False, sweep=sweep)})
-    assert any("does not show that it would reject a stronger one" in sentence for sentence in words.findings(held))
+    assert any(
+        "does not show that it would reject a stronger one" in sentence for sentence in audit_words.findings(held)
+    )
 
 
 def test_a_second_run_does_no_work_and_schemes_do_not_affect_each_other(finished, data, no_work):

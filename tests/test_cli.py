@@ -44,7 +44,7 @@ def test_help_loads_no_heavy_library():
     [
         (["audit", "--scheme", "nope", "--out", "out"], "unknown scheme 'nope'"),
         (["audit", "--data", "two\nlines\x1b[2J", "--out", "out"], "no such file"),
-        (["train", "--arch", "resnet21", "--out", "m.onnx"], "did you mean 'resnet20'"),
+        (["train", "--arch", "resnet-20", "--out", "m.onnx"], "did you mean 'resnet20'"),
         (["train", "--arch", "resnet20", "--out", "m.pt"], "must end in .onnx"),
     ],
 )

@@ -13,9 +13,10 @@ from mootcourt.crypto.digest import digest
 from mootcourt.data.images import to_floats
 from mootcourt.engine import training, trial
 from mootcourt.engine.passes import FastModels
+from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import accuracy, real_logits
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import Recipe, train, train_new
+from mootcourt.engine.training import train, train_new
 from mootcourt.models.architectures import build, seeded
 from mootcourt.ownership.schemes.blind import Hiding
 from mootcourt.store.cache import Cache

@@ -9,8 +9,9 @@ import mootcourt
 from mootcourt import UnmeasurableError
 from mootcourt.crypto.digest import digest
 from mootcourt.engine.jobs import Job, Runner
+from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import Recipe, train_new
+from mootcourt.engine.training import train_new
 from mootcourt.store import versions
 from mootcourt.store.cache import Cache
 from mootcourt.store.files import atomic_write

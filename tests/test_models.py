@@ -8,8 +8,10 @@ import mootcourt
 from mootcourt import InputError
 from mootcourt.data.images import to_floats
 from mootcourt.engine.folding import fold
+from mootcourt.engine.fusing import FusedConv, supports
 from mootcourt.models.architectures import ARCHITECTURES, build
-from mootcourt.models.export import onnx_logits, to_onnx
+from mootcourt.models.export import to_onnx
+from mootcourt.models.onnx_graph import onnx_logits
 
 SMALL = [name for name in ARCHITECTURES if name.endswith("-small")]
 
@@ -32,13 +34,16 @@ def test_published_parameter_counts(name, side, classes, parameters):
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 9, 31), (1, 28, 28), (3, 75, 50)], ids=str)
-@pytest.mark.parametrize("name", [*SMALL, "resnet20"])
-def test_any_image_shape_runs_and_folds(name, shape):
-    model, images = build(name, shape, 3), torch.rand(4, *shape)
+@pytest.mark.parametrize("name", [*SMALL, "resnet20", "resnet18", "resnet20-preact"])
+def test_any_image_shape_runs_folds_and_fuses(name, shape):
+    model, images = build(name, shape, 3), torch.rand(4, *shape, generator=torch.Generator().manual_seed(0))
     model.train()(images)  # so that batch norm has something to fold
-    folded = fold(model.eval(), images)
-    assert isinstance(folded, torch.fx.GraphModule)
+    folded = fold(model.eval(), images, fused=True)
+    assert any(isinstance(layer, FusedConv) for layer in folded.modules()) == supports(torch.float32)
+    images.requires_grad_()
     torch.testing.assert_close(folded(images), model(images), atol=1e-4, rtol=1e-3)
+    found, expected = (torch.autograd.grad(each(images)[:, 0].sum(), images)[0] for each in (folded, model))
+    assert (found - expected).norm() < 0.02 * expected.norm()  # A value at a ReLU's kink may fall on either side.
 
 
 def test_building_is_seeded_and_leaves_the_global_generator_alone():

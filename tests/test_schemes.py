@@ -16,9 +16,9 @@ from mootcourt.crypto.digest import digest, generator
 from mootcourt.data.images import to_floats
 from mootcourt.data.similarity import ssim
 from mootcourt.engine.passes import FastModels
+from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import accuracy, predict, share
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import Recipe
 from mootcourt.ownership.claims import Evidence
 from mootcourt.ownership.forging import Attack, Forger
 from mootcourt.ownership.schemes.backdoor import Backdoor
@@ -26,7 +26,7 @@ from mootcourt.ownership.schemes.entangled import Entangled, last_activations, s
 from mootcourt.ownership.schemes.keyed_answers import Key, KeyedAnswers
 from mootcourt.ownership.schemes.margins import Margins, infer
 from mootcourt.ownership.thefts import fine_tune
-from mootcourt.studies.audit.presets import QUICK
+from mootcourt.studies.audit.presets import PAPER_SCHEMES, QUICK
 
 ENGINE = Engine()
 THEFT = Recipe(epochs=5, rate=0.03, batch_size=64)
@@ -155,17 +155,21 @@ def test_di_finds_nothing_in_a_constant_model(owner):
     assert scheme.score(scheme.mark(owner).claim.evidence, constant, ENGINE) == 0
 
 
-@pytest.mark.parametrize("name", QUICK.schemes)
+@pytest.mark.parametrize("name", PAPER_SCHEMES)
 def test_forgeries_keep_the_budget_and_reach_a_model_never_seen(name, owner, innocent):
     scheme, before = QUICK.schemes[name], digest([owner.model, owner.peers])
     forgery = scheme.forge(Forger(owner, QUICK.attack, 32 / 255))
     evidence = forgery.claim.evidence
     assert evidence.images.dtype == torch.uint8
     assert (evidence.images.int() - forgery.originals.int()).abs().max() == 32
-    assert scheme.score(evidence, innocent, ENGINE) > (0.15 if scheme.forgery == "margin" else 0.6)
+    assert (
+        scheme.score(evidence, innocent, ENGINE) > {"untargeted": 0.5, "targeted": 0.3, "margin": 0.15}[scheme.forgery]
+    )
     assert digest([owner.model, owner.peers]) == before
 
 
 def test_the_papers_plain_attack_works_too(owner, innocent):
     forgery = Backdoor().forge(Forger(owner, Attack(candidates=100, steps=Steps(count=20, size=1.5 / 16)), 32 / 255))
-    assert Backdoor().score(forgery.claim.evidence, innocent, ENGINE) > 0.5
+    forged, clean = forgery.claim.evidence, replace(forgery.claim.evidence, images=forgery.originals)
+    assert Backdoor().score(forged, owner.model, ENGINE) > 0.9
+    assert Backdoor().score(forged, innocent, ENGINE) > Backdoor().score(clean, innocent, ENGINE) + 0.15

@@ -1,4 +1,4 @@
-"""Audit model-ownership schemes against false claims made of transferable adversarial examples."""
+"""What transferable adversarial examples can do to ownership claims and to quantized models."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -7,22 +7,43 @@ from mootcourt.errors import InputError, UnmeasurableError
 
 if TYPE_CHECKING:
     from mootcourt.api.accelerate import accelerate
+    from mootcourt.api.attack import attack
     from mootcourt.api.audit import audit
     from mootcourt.api.train import Trained, train
+    from mootcourt.api.transfer import transfer
     from mootcourt.engine.passes import FastModels
+    from mootcourt.studies.attack import AttackResult
     from mootcourt.studies.audit.result import AuditResult
+    from mootcourt.studies.transfer.result import TransferResult
 
 __version__ = "0.1.0"
-__all__ = ["AuditResult", "FastModels", "InputError", "Trained", "UnmeasurableError", "accelerate", "audit", "train"]
+__all__ = [
+    "AttackResult",
+    "AuditResult",
+    "FastModels",
+    "InputError",
+    "Trained",
+    "TransferResult",
+    "UnmeasurableError",
+    "accelerate",
+    "attack",
+    "audit",
+    "train",
+    "transfer",
+]
 
 # Imported on first use, so that `mootcourt --help` does not wait for torch.
 _HOMES = {
+    "AttackResult": "studies.attack",
     "AuditResult": "studies.audit.result",
     "FastModels": "engine.passes",
     "Trained": "api.train",
+    "TransferResult": "studies.transfer.result",
     "accelerate": "api.accelerate",
+    "attack": "api.attack",
     "audit": "api.audit",
     "train": "api.train",
+    "transfer": "api.transfer",
 }
 
 

@@ -15,6 +15,10 @@ class UnmeasurableError(RuntimeError):
     """The input was valid, but no honest figure can be given for it. Exit code 3."""
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
     """Find `name` in any letter case, or say which names exist."""
     typed = name.strip().lower()

@@ -1,25 +1,21 @@
 """`mootcourt.audit`."""
 
-import io
 import operator
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
-from mootcourt.api.output import Destination, require_free, require_writable, save_study
+from mootcourt.api.options import names, workers
+from mootcourt.api.output import Destination, npz, require_free, require_writable, save_study
 from mootcourt.attacks.budget import levels, parse_budget
 from mootcourt.data.dataset import DataSource, open_dataset
-from mootcourt.engine.executors import default_workers
 from mootcourt.engine.jobs import Progress, Runner, no_progress
 from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, look_up, require_count
 from mootcourt.models.architectures import build
 from mootcourt.store.cache import Cache
-from mootcourt.studies.audit.presets import PAPER_SCHEMES, PRESETS, Preset, fitted
-from mootcourt.studies.audit.result import FORMAT, AuditResult, Settings
+from mootcourt.studies.audit.presets import PAPER_SCHEMES, PRESETS, fitted
+from mootcourt.studies.audit.result import AuditResult, Settings
 from mootcourt.studies.audit.run import prepare, run
 
 MAX_REPEATS = 100
@@ -59,9 +55,11 @@ def audit(
         UnmeasurableError: If a model learns no more than chance, so that no verdict would mean anything.
     """
     sizes = look_up("preset", preset, PRESETS)
+    if not (chosen := names("scheme", schemes, list(sizes.schemes))):
+        raise InputError("name at least one scheme")
     settings = Settings(
         preset=preset.strip().lower(),
-        schemes=_scheme_names(schemes, sizes),
+        schemes=[name for name in sizes.schemes if name in chosen],
         eps=levels(parse_budget(eps)) / 255,
         repeats=repeats,
         seed=operator.index(seed),
@@ -71,8 +69,7 @@ def audit(
         raise InputError(f"a budget of {eps} cannot change an 8-bit pixel; the least is 1/255")
     require_count("repeats", repeats, MAX_REPEATS)
     device = choose_device(device)
-    jobs = default_workers(device) if jobs is None else jobs
-    require_count("jobs", jobs)
+    jobs = workers(jobs, device)
     cache = Cache.default()
     require_writable(cache.folder)
 
@@ -80,10 +77,7 @@ def audit(
     material = prepare(open_dataset(data, max_side=sizes.max_side), sizes, settings)
     folder = None if out is None else Path(out).expanduser()
     if folder:
-        require_free(
-            folder,
-            {"study": "audit", "format": FORMAT, "inputs": asdict(material.inputs), "settings": asdict(settings)},
-        )
+        require_free(folder, "audit", material.inputs, settings)
 
     progress(0, 0, "timing this machine")
     example = material.parts[0]["test"]
@@ -92,29 +86,10 @@ def audit(
     engine = study_engine(probes, example.images, device, settings.precision, cache)
     result = run(material, sizes, settings, engine, Runner(cache, jobs, progress))
     if folder:
-        from mootcourt.report.page import audit_page
+        from mootcourt.report.page import page
 
-        save_study(
-            folder, result.to_dict(), {"report.html": audit_page(result).encode(), "forged.npz": _arrays(result)}
-        )
+        arrays = {
+            f"{name}.{part}": values for name, each in result.exhibits.items() for part, values in vars(each).items()
+        }
+        save_study(folder, result, settings, {"report.html": page(result), "forged.npz": npz(arrays)})
     return result
-
-
-def _scheme_names(asked: str | Sequence[str], preset: Preset) -> list[str]:
-    known = {name: [name] for name in preset.schemes} | {"all": list(preset.schemes)}
-    typed = [name for item in ([asked] if isinstance(asked, str) else asked) for name in item.split(",")]
-    chosen = {name for each in typed for name in look_up("scheme", each, known)}
-    if not chosen:
-        raise InputError("name at least one scheme")
-    return [name for name in preset.schemes if name in chosen]
-
-
-def _arrays(result: AuditResult) -> bytes:
-    arrays = {
-        f"{scheme}.{name}": (tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor).numpy()
-        for scheme, exhibit in result.exhibits.items()
-        for name, tensor in vars(exhibit).items()
-    }
-    content = io.BytesIO()
-    np.savez_compressed(content, **arrays)
-    return content.getvalue()

@@ -1,15 +1,21 @@
 """Output folders and files. Earlier work in them is never overwritten."""
 
+import io
 import json
 import os
 import tempfile
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from torch import Tensor
 
 from mootcourt.data.readers.folders import visible
 from mootcourt.errors import InputError
 from mootcourt.store.files import atomic_write
+from mootcourt.studies.records import FORMAT, Inputs, StudyResult
 
 Destination = str | os.PathLike[str]
 
@@ -25,31 +31,44 @@ def require_writable(folder: Path) -> None:
         raise InputError(f"cannot write in {nearest}: {error.strerror}") from None
 
 
-def _identity(record: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "study": record["study"],
-        "format": record["format"],
-        "data": record["inputs"]["digest"],
-        **record["settings"],
-    }
-
-
-def require_free(folder: Path, record: Mapping[str, Any]) -> None:
+def require_free(folder: Path, study: str, inputs: Inputs, settings: Any) -> None:
     """The folder must be new, empty, or hold the result of the same study on the same data and settings."""
     require_writable(folder)
     if not folder.exists() or not (entries := visible(folder)):
         return
     try:
-        earlier = _identity(json.loads((folder / "result.json").read_bytes()))
+        record = json.loads((folder / "result.json").read_bytes())
+        earlier = {
+            "study": record["study"],
+            "format": record["format"],
+            "data": record["inputs"]["digest"],
+            **record["settings"],
+        }
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         raise InputError(f"{folder} holds other work ({entries[0].name!r}); choose an empty or new folder") from None
-    if differing := [key for key, value in _identity(record).items() if earlier.get(key) != value]:
-        raise InputError(f"{folder} holds a result with other {', '.join(differing)}; choose an empty or new folder")
+    present = {"study": study, "format": FORMAT, "data": inputs.digest, **asdict(settings)}
+    if differing := [key for key, value in present.items() if earlier.get(key) != value]:
+        what = (
+            f"an earlier {earlier['study']}" if "study" in differing else f"a result with other {', '.join(differing)}"
+        )
+        raise InputError(f"{folder} holds {what}; choose an empty or new folder")
 
 
-def save_study(folder: Path, record: Mapping[str, Any], others: Mapping[str, bytes]) -> None:
-    require_free(folder, record)  # Again, since hours may have passed.
+def save_study(folder: Path, result: StudyResult, settings: Any, others: Mapping[str, bytes]) -> None:
+    require_free(folder, result.study, result.inputs, settings)  # Again, since hours may have passed.
     # The result goes first: it marks the folder as this study's, should the rest be cut short.
-    for name, content in {"result.json": json.dumps(record, indent=1, allow_nan=False).encode(), **others}.items():
-        with atomic_write(folder / name) as file:
+    with atomic_write(folder / "result.json") as file:
+        file.write(json.dumps(result.to_dict(), indent=1, allow_nan=False).encode())
+    for name, content in others.items():
+        with atomic_write(folder / name, durable=False) as file:
             file.write(content)
+
+
+def npz(tensors: Mapping[str, Tensor]) -> bytes:
+    """With images as N×H×W×C."""
+    arrays: dict[str, Any] = {
+        name: (each.permute(0, 2, 3, 1) if each.ndim == 4 else each).numpy() for name, each in tensors.items()
+    }
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    return content.getvalue()

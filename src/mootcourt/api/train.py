@@ -1,24 +1,29 @@
 """`mootcourt.train`."""
 
+import copy
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import nn
 
+from mootcourt.api.given import probe
+from mootcourt.api.options import bit_widths
 from mootcourt.api.output import Destination, require_writable
 from mootcourt.crypto.digest import derive_seed
-from mootcourt.data.dataset import DataSource, open_dataset, require_classes
-from mootcourt.data.images import LabelledImages
-from mootcourt.data.splits import split, without_duplicates
+from mootcourt.data.dataset import DataSource, open_dataset
+from mootcourt.data.splits import training_and_test
 from mootcourt.engine import training
 from mootcourt.engine.jobs import Progress, no_progress
-from mootcourt.engine.scoring import accuracy, real_logits, share
-from mootcourt.engine.settings import Engine, choose_device, choose_precision
+from mootcourt.engine.recipes import recipe_for
+from mootcourt.engine.scoring import accuracy, share
+from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.engine.trial import study_engine
-from mootcourt.errors import InputError, look_up, require_count
-from mootcourt.models.architectures import ARCHITECTURES, build
-from mootcourt.models.export import onnx_logits, to_onnx
+from mootcourt.errors import InputError, require_count
+from mootcourt.models.architectures import architecture_name, build
+from mootcourt.models.export import to_onnx
+from mootcourt.models.onnx_graph import onnx_logits
+from mootcourt.models.quantizers import DOREFA_BITS, FLOAT_BITS, quantize_activations, quantize_weights
 from mootcourt.store.cache import Cache
 from mootcourt.store.files import atomic_write
 
@@ -37,8 +42,9 @@ def train(
     arch: str | nn.Module,
     data: DataSource | None = None,
     *,
-    epochs: int = 10,
-    flip: bool = False,
+    bits: int | None = None,
+    epochs: int | None = None,
+    flip: bool | None = None,
     max_side: int = 224,
     seed: int = 0,
     out: Destination | None = None,
@@ -50,6 +56,8 @@ def train(
 
     Args:
         arch: An architecture's name, or a module of your own, of which a copy is trained.
+        bits: Train with DoReFa, with weights and activations of this width, from 1 to 16.
+        epochs: The default is the published recipe's where there is one, and otherwise 10.
         flip: Mirror half of the images. That suits photographs, and harms digits and letters.
         max_side: Larger images are cropped to a square and shrunk to this size.
         out: A new `.onnx` file to write.
@@ -57,9 +65,11 @@ def train(
     The other arguments are those of `audit`.
     """
     started = time.perf_counter()
-    if isinstance(arch, str):
-        look_up("architecture", arch, ARCHITECTURES)
-    require_count("epochs", epochs)
+    name = architecture_name(arch) if isinstance(arch, str) else None
+    if bits is not None:
+        bit_widths(bits, DOREFA_BITS)
+    if epochs is not None:
+        require_count("epochs", epochs)
     require_count("max_side", max_side)
     device, precision, cache = choose_device(device), choose_precision(precision), Cache.default()
     require_writable(cache.folder)
@@ -68,17 +78,20 @@ def train(
         _require_new(path)
 
     progress(0, 0, "reading images")
-    learn, test = _parts(data, max_side, seed)
-    model = (
-        build(arch, learn.shape, len(learn.classes), derive_seed(seed, "weights")) if isinstance(arch, str) else arch
-    )
-    _require_fit(model, learn)
+    learn, test = training_and_test(open_dataset(data, max_side=max_side), seed)
+    if isinstance(arch, str):
+        model: nn.Module = build(arch, learn.shape, len(learn.classes), derive_seed(seed, "weights"), bits)
+    else:
+        if (outputs := probe(arch, "the model", learn).shape[1]) != len(learn.classes):
+            raise InputError(f"the model has {outputs} outputs, but the data has {len(learn.classes)} classes")
+        model = copy.deepcopy(arch)
+        quantize_activations(model, bits or FLOAT_BITS)
+        quantize_weights(model, bits or FLOAT_BITS)
     progress(0, 0, "timing this machine")
     engine = study_engine([model], learn.images, device, precision, cache)
-    recipe = training.Recipe(
-        epochs=epochs, shift=min(learn.shape[1:]) // 14, flip=flip, batch_size=min(128, max(16, len(learn) // 40))
-    )
-    progress(0, epochs, "training")
+    recipe = recipe_for(name, learn.shape, len(learn))
+    recipe = replace(recipe, epochs=epochs or recipe.epochs, flip=recipe.flip if flip is None else flip)
+    progress(0, recipe.epochs, "training")
     model = training.train(
         model, learn, recipe, engine, seed, on_epoch=lambda done, total: progress(done, total, "training")
     )
@@ -107,25 +120,3 @@ def _require_new(path: Path) -> None:
     if path.exists():
         raise InputError(f"{path} already exists; choose another name or remove it")
     require_writable(path.parent)
-
-
-def _parts(source: DataSource | None, max_side: int, seed: int) -> tuple[LabelledImages, LabelledImages]:
-    dataset = open_dataset(source, max_side=max_side)
-    require_classes(dataset.data)
-    if dataset.is_test.all() or not dataset.is_test.any():
-        parts = split(without_duplicates(dataset.data), {"test": 1, "training": 9}, seed)
-        return parts["training"], parts["test"]
-    learn = dataset.data[~dataset.is_test]
-    missing = ((learn.class_sizes() == 0) & (dataset.data.class_sizes() > 0)).nonzero()
-    if len(missing):
-        raise InputError(f"class {learn.classes[missing[0]]!r} is missing from the training part of {dataset.name}")
-    return learn, dataset.data[dataset.is_test]
-
-
-def _require_fit(model: nn.Module, data: LabelledImages) -> None:
-    try:
-        shape = tuple(real_logits(model, data.images[:2], Engine()).shape)
-    except RuntimeError as error:
-        raise InputError(f"the model cannot take images shaped {data.shape}: {str(error).splitlines()[0]}") from error
-    if shape != (2, len(data.classes)):
-        raise InputError(f"the model's output is shaped {shape[1:]}, but the data has {len(data.classes)} classes")

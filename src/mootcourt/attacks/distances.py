@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from mootcourt.attacks.losses import lead
 from mootcourt.crypto.digest import generator
 from mootcourt.data.images import to_floats
 from mootcourt.engine.passes import FastModels
@@ -31,12 +32,6 @@ def _unit_step(slope: Tensor) -> Tensor:
 def _sparse_step(slope: Tensor) -> Tensor:
     steepest = slope.abs().topk(min(100, slope.shape[1]), sorted=False).indices
     return torch.zeros_like(slope).scatter_(1, steepest, 0.01 * slope.gather(1, steepest).sign())
-
-
-def _lead(logits: Tensor, targets: Tensor) -> Tensor:
-    """How far the best other class is ahead of the target. Negative once the target is predicted."""
-    chosen = targets.unsqueeze(1)
-    return logits.scatter(1, chosen, -torch.inf).amax(1) - logits.gather(1, chosen).squeeze(1)
 
 
 def _in_chunks(measure: Callable[..., Tensor], images: Tensor, labels: Tensor, directions: int) -> Tensor:
@@ -62,12 +57,12 @@ class MinGD(Record):
             # The distance to the predicted class is zero, and takes no walk.
             rivals = logits.topk(min(self.directions, logits.shape[1])).indices[:, 1:]
             starts, targets = chunk.repeat_interleave(rivals.shape[1], 0), rivals.flatten()
-            before = _lead(logits.repeat_interleave(rivals.shape[1], 0), targets)
+            before = -lead(logits.repeat_interleave(rivals.shape[1], 0), targets)
             distances = []
             for norm, step in zip(NORMS, (_sign_step, _unit_step, _sparse_step), strict=True):
                 ends = self._walk(fast, starts, targets, step)
                 # The real model places the crossing within the walk, so a few long steps still give fine distances.
-                overshoot = -_lead(real_logits(model, ends, engine), targets).clamp(max=0)
+                overshoot = lead(real_logits(model, ends, engine), targets).clamp(min=0)
                 needed = before / (before + overshoot).clamp(min=1e-30)
                 distances.append(((ends - starts).flatten(1).norm(norm, 1) * needed).view(rivals.shape))
             return nn.functional.pad(torch.stack(distances, 1).sort(2).values, (1, 0))
@@ -78,8 +73,8 @@ class MinGD(Record):
         points, targets = starts.to(fast.engine.device, copy=True), targets.to(fast.engine.device)
         active = torch.arange(len(points), device=points.device)
         for _ in range(self.steps):
-            logits, slope = fast.gradient(points[active], lambda logits, goal: _lead(logits[0], goal), targets[active])
-            short = _lead(logits[0], targets[active]) >= 0
+            logits, slope = fast.gradient(points[active], lambda logits, goal: -lead(logits[0], goal), targets[active])
+            short = lead(logits[0], targets[active]) <= 0
             active, slope = active[short], slope[short]
             if not len(active):
                 break

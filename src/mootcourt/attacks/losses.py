@@ -1,4 +1,4 @@
-"""Losses over an ensemble's logits, shaped models × images × classes."""
+"""Losses and margins. An ensemble's logits are shaped models × images × classes."""
 
 import torch
 from torch import Tensor
@@ -9,6 +9,12 @@ def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
     """log p/(1 − p) of each image's label under each model. Unlike p, it does not round to certainty."""
     chosen = labels.expand(len(logits), -1).unsqueeze(2)
     return logits.gather(2, chosen).squeeze(2) - logits.scatter(2, chosen, -torch.inf).logsumexp(2)
+
+
+def lead(logits: Tensor, labels: Tensor) -> Tensor:
+    """How far each label's logit is ahead of the best other class, for one model."""
+    chosen = labels.unsqueeze(1)
+    return logits.gather(1, chosen).squeeze(1) - logits.scatter(1, chosen, -torch.inf).amax(1)
 
 
 def away_from(logits: Tensor, labels: Tensor) -> Tensor:

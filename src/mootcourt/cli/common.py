@@ -12,6 +12,7 @@ Data = Annotated[
     Path | None,
     Option(help="Class folders, Parquet, IDX or .npz. Default: the bundled Fashion-MNIST sample.", show_default=False),
 ]
+Jobs = Annotated[int | None, Option(help="Processes side by side. Default: one a core, up to 8.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, Option(help="fp32, bf16, or auto for whichever is faster here.")]

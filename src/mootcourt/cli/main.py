@@ -7,9 +7,12 @@ import typer
 
 from mootcourt import InputError, UnmeasurableError, __version__
 from mootcourt.cli import models, studies
+from mootcourt.report.wording import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(studies.audit)
+app.command()(studies.transfer)
+app.command()(studies.attack)
 app.command()(models.train)
 
 
@@ -23,12 +26,11 @@ def _show_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Audit model-ownership schemes against false claims."""
+    """What transferable adversarial examples can do to ownership claims and to quantized models."""
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    # File and class names can hold line breaks and terminal escapes.
-    print("".join(char if char.isprintable() else ascii(char)[1:-1] for char in message), file=sys.stderr)
+    print(printable(message), file=sys.stderr)
     sys.exit(code)
 
 

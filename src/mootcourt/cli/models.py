@@ -13,8 +13,11 @@ def train(
     arch: Annotated[str, Option(help="Such as vgg-small, resnet20, resnet18 or wrn-28-10.")],
     out: Annotated[Path, Option(help="A new .onnx file.")],
     data: Data = None,
-    epochs: Annotated[int, Option(help="Passes over the training images.")] = 10,
-    flip: Annotated[bool, Option(help="Mirror half of the images: good for photographs, bad for digits.")] = False,
+    bits: Annotated[int | None, Option(help="Train with DoReFa at this width, from 1 to 16.")] = None,
+    epochs: Annotated[int | None, Option(help="Default: the published recipe's, or else 10.")] = None,
+    flip: Annotated[
+        bool | None, Option(help="Mirror half of the images: good for photographs, bad for digits.")
+    ] = None,
     max_side: Annotated[int, Option(help="Larger images are cropped to a square and shrunk to this.")] = 224,
     seed: Seed = 0,
     device: Device = "auto",
@@ -25,6 +28,7 @@ def train(
         trained = mootcourt.train(
             arch,
             data,
+            bits=bits,
             epochs=epochs,
             flip=flip,
             max_side=max_side,

@@ -1,12 +1,14 @@
 """The commands that run studies."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Exit, Option
 
 import mootcourt
-from mootcourt.cli.common import Data, Device, Precision, Seed, working
+from mootcourt.cli.common import Data, Device, Jobs, Precision, Seed, working
+
+_ATTACKS = "fgsm, pgd, mi-di, jsma, uap, cw, ddn, boundary, hopskipjump, square"
 
 
 def audit(
@@ -20,13 +22,11 @@ def audit(
     eps: Annotated[str, Option(help="The most that the forger may change a pixel.")] = "16/255",
     repeats: Annotated[int, Option(help="Run everything this many times, on new parts and models.")] = 1,
     seed: Seed = 0,
-    jobs: Annotated[int | None, Option(help="Processes side by side. Default: one a core, up to 8.")] = None,
+    jobs: Jobs = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
     """Can a false ownership claim win? Does a true one survive theft?"""
-    from rich.console import Console
-
     from mootcourt.report.terminal import audit_summary
     from mootcourt.studies.audit.presets import PAPER_SCHEMES
 
@@ -44,5 +44,105 @@ def audit(
             jobs=jobs,
             progress=progress,
         )
-    Console(highlight=False).print(audit_summary(result))
+    _show(audit_summary(result), out)
+
+
+def transfer(
+    out: Annotated[Path, Option(help="A folder for result.json and report.html.")],
+    models: Annotated[
+        list[Path] | None, Argument(help="ONNX files from `train`. Without any, it trains its own.")
+    ] = None,
+    data: Data = None,
+    arch: Annotated[list[str] | None, Option(help="An architecture to train; may be repeated.")] = None,
+    bits: Annotated[
+        list[str] | None, Option(help="Widths, such as 1,2,4: DoReFa, or post-training for given models.")
+    ] = None,
+    attack: Annotated[list[str] | None, Option(help=f"{_ATTACKS}, or all; may be repeated.")] = None,
+    eps: Annotated[str | None, Option(help="The budget of every attack that has one, such as 8/255.")] = None,
+    preset: Annotated[str, Option(help="quick or paper. It sets the other options' defaults.")] = "quick",
+    epochs: Annotated[int | None, Option(help="Of training.")] = None,
+    images: Annotated[int | None, Option(help="To attack for each source, in each repeat.")] = None,
+    repeats: Annotated[int | None, Option(help="Each attacks other images.")] = None,
+    fail_under: Annotated[
+        float | None, Option(help="Exit 1 if any transfer leaves less than this share right.")
+    ] = None,
+    baseline: Annotated[Path | None, Option(help="Exit 1 if any transfer is worse than in this result.json.")] = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """What do examples made on one version of a model do to the others?"""
+    from mootcourt.report.terminal import transfer_summary
+
+    with working() as progress:
+        result = mootcourt.transfer(
+            models or (),
+            data,
+            arch=arch or (),
+            bits=",".join(bits or ()),
+            attacks=attack or (),
+            eps=eps,
+            preset=preset,
+            epochs=epochs,
+            images=images,
+            repeats=repeats,
+            fail_under=fail_under,
+            baseline=baseline,
+            seed=seed,
+            out=out,
+            device=device,
+            precision=precision,
+            jobs=jobs,
+            progress=progress,
+        )
+    _show(transfer_summary(result), out)
+    if result.gate:
+        raise Exit({"passed": 0, "failed": 1, "unmeasured": 3}[result.gate.outcome])
+
+
+def attack(
+    model: Annotated[Path, Argument(help="An ONNX file from `train`.")],
+    out: Annotated[Path, Option(help="A folder for result.json, report.html, adversarial.npz and PNGs.")],
+    data: Data = None,
+    attack: Annotated[str, Option(help=f"{_ATTACKS}.")] = "pgd",
+    eps: Annotated[str | None, Option(help="The budget, for attacks that have one. Default: 8/255.")] = None,
+    steps: Annotated[int | None, Option(help="For attacks that iterate.")] = None,
+    setting: Annotated[
+        list[str] | None, Option("--set", help="Any other setting of the attack, as NAME=VALUE.")
+    ] = None,
+    target: Annotated[str | None, Option(help="A class to aim for, or random.")] = None,
+    limit: Annotated[int | None, Option(help="Examine this many images, drawn at random.")] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Run one attack, and save its images."""
+    from mootcourt.attacks.catalogue import method
+    from mootcourt.report.terminal import attack_summary
+
+    typed: dict[str, Any] = {key: value for key, value in (("eps", eps), ("steps", steps)) if value is not None}
+    typed |= {key.strip().replace("-", "_"): value for key, _, value in (each.partition("=") for each in setting or ())}
+    settings = method(attack, **typed).settings
+    with working() as progress:
+        result = mootcourt.attack(
+            model,
+            data,
+            attack,
+            target=target,
+            limit=limit,
+            seed=seed,
+            out=out,
+            device=device,
+            precision=precision,
+            progress=progress,
+            **settings,
+        )
+    _show(attack_summary(result), out)
+
+
+def _show(summary: object, out: Path) -> None:
+    from rich.console import Console
+
+    Console(highlight=False).print(summary)
     print(f"\nReport: {out / 'report.html'}")

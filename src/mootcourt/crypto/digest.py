@@ -31,10 +31,11 @@ def _tokens(value: object, identify: Callable[[Any], str]) -> Iterator[bytes | m
     children: list[object] = []
     if hasattr(value, "content_digest"):
         yield f"digest:{value.content_digest}".encode()
-    elif value is None or isinstance(value, bool | int | float | str | bytes):
+    elif value is None or isinstance(value, bool | int | float | str | bytes | torch.dtype):
         yield f"{type(value).__name__}:{value!a}".encode()
     elif isinstance(value, torch.Tensor):
         yield f"tensor:{value.dtype}:{tuple(value.shape)}".encode()
+        value = value.dequantize() if value.is_quantized else value
         yield value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
     elif isinstance(value, list | tuple):
         yield f"sequence:{len(value)}".encode()

@@ -20,6 +20,10 @@ def to_pixels(images: Tensor) -> Tensor:
     return (images * 255).round().clamp(0, 255).to(torch.uint8)
 
 
+def wrong_labels(labels: Tensor, classes: int, rng: torch.Generator) -> Tensor:
+    return (labels + torch.randint(1, classes, labels.shape, generator=rng)) % classes
+
+
 @dataclass(frozen=True, eq=False)
 class LabelledImages(Record):
     images: Tensor
@@ -52,6 +56,9 @@ class LabelledImages(Record):
 
     def relabelled(self, labels: Tensor) -> "LabelledImages":
         return replace(self, labels=labels)
+
+    def wrong_labels(self, rng: torch.Generator) -> Tensor:
+        return wrong_labels(self.labels, len(self.classes), rng)
 
     def sample(self, count: int, rng: torch.Generator) -> "LabelledImages":
         """Up to `count` images, in random order."""

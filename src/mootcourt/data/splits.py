@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 
 from mootcourt.crypto.digest import generator
+from mootcourt.data.dataset import Dataset, require_classes
 from mootcourt.data.images import LabelledImages
 from mootcourt.errors import InputError
 
@@ -42,3 +43,16 @@ def split(
             dealt[part].append(hand)
     parts = {part: data[torch.cat(hands)] for part, hands in dealt.items()}
     return {part: images.sample(len(images), rng) for part, images in parts.items()}
+
+
+def training_and_test(dataset: Dataset, seed: int) -> tuple[LabelledImages, LabelledImages]:
+    """The files' own split where they have one, and otherwise nine tenths and a tenth."""
+    require_classes(dataset.data)
+    if dataset.is_test.all() or not dataset.is_test.any():
+        parts = split(without_duplicates(dataset.data), {"test": 1, "training": 9}, seed)
+        return parts["training"], parts["test"]
+    learn = dataset.data[~dataset.is_test]
+    missing = ((learn.class_sizes() == 0) & (dataset.data.class_sizes() > 0)).nonzero()
+    if len(missing):
+        raise InputError(f"class {learn.classes[missing[0]]!r} is missing from the training part of {dataset.name}")
+    return learn, dataset.data[dataset.is_test]

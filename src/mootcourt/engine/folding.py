@@ -8,26 +8,38 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from mootcourt.engine.fusing import fuse
+from mootcourt.models.quantizers import Quantizer
+
 _RELUS = (functional.relu, torch.relu, "relu")
+
+
+class _Tracer(fx.Tracer):
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return isinstance(module, Quantizer) or super().is_leaf_module(module, name)
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model).eval().requires_grad_(False)
 
 
-def fold(model: nn.Module, example: Tensor) -> nn.Module:
-    """Fold batch norm into convolutions and work in place where that is safe.
+def fold(model: nn.Module, example: Tensor, *, fused: bool = False) -> nn.Module:
+    """Fold batch norm into convolutions, work in place where that is safe and, if `fused`, use oneDNN's fused kernels.
 
     A model that cannot be traced, or whose rewritten form disagrees with it on `example`, is only copied.
     """
     plain = frozen_copy(model).to(example.device)
     try:
-        traced = fx.symbolic_trace(copy.deepcopy(plain))
+        root = copy.deepcopy(plain)
+        traced = fx.GraphModule(root, _Tracer().trace(root))
         recorder = fx.Interpreter(traced, garbage_collect_values=False)
         with torch.no_grad():
             recorder.run(example.clone())
+        shapes = {node: tuple(getattr(value, "shape", ())) for node, value in recorder.env.items()}
         for node in list(traced.graph.nodes):
-            _simplify(traced, node, recorder.env)
+            _simplify(traced, node, shapes)
+        if fused:
+            fuse(traced, shapes)
         traced.delete_all_unused_submodules()
         traced.recompile()
         traced.requires_grad_(False)
@@ -35,12 +47,14 @@ def fold(model: nn.Module, example: Tensor) -> nn.Module:
         with torch.enable_grad():
             found, expected = traced(inputs.clone()), plain(example.clone())
             torch.autograd.grad(found.sum(), inputs)  # Raises if a step in place overwrote what the gradient needs.
+        if (found - expected).abs().max() <= 1e-2 * expected.abs().max():
+            return traced
     except Exception:  # Tracing runs the user's code on stand-ins, which can fail in any way.
-        return plain
-    return traced if (found - expected).abs().max() <= 1e-2 * expected.abs().max() else plain
+        pass
+    return fold(model, example) if fused else plain
 
 
-def _simplify(traced: fx.GraphModule, node: fx.Node, values: dict[fx.Node, object]) -> None:
+def _simplify(traced: fx.GraphModule, node: fx.Node, shapes: dict[fx.Node, tuple[int, ...]]) -> None:
     if not node.args or not isinstance(source := node.args[0], fx.Node):
         return
     layer, feeder = _layer(traced, node), _layer(traced, source)
@@ -57,19 +71,15 @@ def _simplify(traced: fx.GraphModule, node: fx.Node, values: dict[fx.Node, objec
         _bypass(node, source)
     elif disposable and (type(layer) is nn.ReLU or (layer is None and node.target in _RELUS)):
         _become(node, torch.relu_, source)
-    elif disposable and node.target is operator.add and _shape(values[source]) == _shape(values[node]):
+    elif disposable and node.target is operator.add and shapes[source] == shapes[node]:
         _become(node, operator.iadd, *node.args)
-    elif node.target is operator.getitem and len(_shape(values[source])) == 4 and (steps := _subsampling(node.args[1])):
+    elif node.target is operator.getitem and len(shapes[source]) == 4 and (steps := _subsampling(node.args[1])):
         # A slice's gradient comes back channels-first and slows every layer before it. A pool's keeps the layout.
         _become(node, functional.avg_pool2d, source, 1, steps)
 
 
 def _layer(traced: fx.GraphModule, node: fx.Node) -> nn.Module | None:
     return traced.get_submodule(str(node.target)) if node.op == "call_module" else None
-
-
-def _shape(value: object) -> tuple[int, ...]:
-    return tuple(getattr(value, "shape", ()))
 
 
 def _subsampling(index: object) -> tuple[int, int] | None:

@@ -11,13 +11,16 @@ from torch import Tensor, nn
 
 from mootcourt.data.images import to_floats
 from mootcourt.engine.folding import fold
+from mootcourt.engine.fusing import supports
 from mootcourt.engine.settings import Engine
-from mootcourt.errors import InputError
+from mootcourt.errors import InputError, UnmeasurableError, first_line
 
 T = TypeVar("T")
 
 # Takes logits shaped models × images × classes, then those images' rows of any further tensors. One value an image.
 Loss = Callable[..., Tensor]
+
+_ALTERNATIVES = "square, boundary and hopskipjump need none"
 
 
 @cache
@@ -43,7 +46,8 @@ class FastModels:
     def __init__(self, models: Sequence[nn.Module], example: Tensor, engine: Engine) -> None:
         self.engine = engine
         example = to_floats(example[:2].to(engine.device))
-        self._copies = [in_layout(fold(model, example).to(engine.dtype), engine) for model in models]
+        fused = engine.device == "cpu" and engine.channels_last and supports(engine.dtype)
+        self._copies = [in_layout(fold(model, example, fused=fused).to(engine.dtype), engine) for model in models]
 
     def logits(self, images: Tensor) -> Tensor:
         """Shaped models × images × classes."""
@@ -75,16 +79,27 @@ class FastModels:
 
         return self.gradient(images, loss, labels)[1]
 
+    def require_gradients(self, images: Tensor) -> None:
+        """Dead gradients make any model look robust."""
+        try:
+            slope = self.gradient(images[:8], lambda logits: (logits.amax(2) - logits.mean(2)).sum(0))[1]
+        except RuntimeError as error:
+            raise UnmeasurableError(f"the model gives no gradients ({first_line(error)}); {_ALTERNATIVES}") from error
+        if not (slope.any() and slope.isfinite().all()):
+            raise UnmeasurableError(f"the model's gradients are zero or not finite; {_ALTERNATIVES}")
+
     def _prepare(self, batch: Tensor) -> Tensor:
         floats = to_floats(batch.detach().to(self.engine.device))
-        return floats.to(self.engine.dtype, memory_format=self.engine.layout)
+        # The first convolution changes the layout. Normalising three channels is several times faster before that.
+        return floats.to(self.engine.dtype).contiguous()
 
     def _forward(self, inputs: Tensor) -> Tensor:
         # Each gets its own input, since some models normalise it in place.
         return torch.stack([model(inputs.clone()).float() for model in self._copies])
 
     def _in_batches(self, work: Callable[..., T], *tensors: Tensor) -> list[T]:
-        count, lanes = len(tensors[0]), self.engine.lanes
+        count = len(tensors[0])
+        lanes = self.engine.lanes if count >= self.engine.batch_size * self.engine.lanes else 1
         if any(len(tensor) != count for tensor in tensors):
             raise InputError(f"{count} images came with {[len(tensor) for tensor in tensors[1:]]} labels or targets")
         rounds = -(-count // (self.engine.batch_size * lanes))

@@ -6,16 +6,27 @@ from torch import Tensor, nn
 from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.engine.folding import frozen_copy
 from mootcourt.engine.settings import Engine
+from mootcourt.models.onnx_graph import OnnxModel, onnx_logits
 
 _BATCH_SIZE = 64  # Fixed, so that no figure depends on a timed trial.
 
 
-@torch.no_grad()
+class RealModel:
+    def __init__(self, model: nn.Module, engine: Engine) -> None:
+        self._device = engine.device
+        self._model = model if isinstance(model, OnnxModel) else frozen_copy(model).to(engine.device)
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> Tensor:
+        if isinstance(self._model, OnnxModel):
+            return onnx_logits(self._model.content, images)
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            answers = [self._model(to_floats(batch.to(self._device, copy=True))) for batch in images.split(_BATCH_SIZE)]
+        return torch.cat(answers).to(images.device)
+
+
 def real_logits(model: nn.Module, images: Tensor, engine: Engine) -> Tensor:
-    model = frozen_copy(model).to(engine.device)
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        answers = [model(to_floats(batch.to(engine.device, copy=True))) for batch in images.split(_BATCH_SIZE)]
-    return torch.cat(answers).to(images.device)
+    return RealModel(model, engine)(images)
 
 
 def predict(model: nn.Module, images: Tensor, engine: Engine) -> Tensor:
@@ -28,3 +39,14 @@ def share(hits: Tensor) -> float:
 
 def accuracy(model: nn.Module, data: LabelledImages, engine: Engine) -> float:
     return share(predict(model, data.images, engine) == data.labels)
+
+
+def beats_chance(right: Tensor, data: LabelledImages) -> bool:
+    """Whether the mean accuracy over classes is three standard errors above guessing.
+
+    A model that fails this ignores its input, and so resists every attack and every claim.
+    """
+    sizes = data.class_sizes()
+    hits, sizes = data.labels[right].bincount(minlength=len(sizes))[sizes > 0], sizes[sizes > 0]
+    chance = 1 / max(2, len(sizes))
+    return bool((hits / sizes).mean() > chance + 3 * (chance * (1 - chance) / sizes).sum().sqrt() / len(sizes))

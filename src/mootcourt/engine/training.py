@@ -4,8 +4,7 @@ import copy
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,38 +13,14 @@ from torch.nn import functional
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.engine.passes import in_layout
+from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
 from mootcourt.models.architectures import build, seeded
+from mootcourt.models.quantizers import settle_weights
 from mootcourt.store.versions import cache_key
 
 CHECKPOINT_SECONDS = 20.0
-_WARM_UP = 0.2
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """SGD with Nesterov momentum 0.9."""
-
-    epochs: int
-    rate: float = 0.1
-    batch_size: int = 128
-    weight_decay: float = 5e-4
-    schedule: Literal["triangle", "thirds"] = "triangle"
-    shift: int = 0  # Move each batch by up to this many pixels.
-    flip: bool = False
-    least_steps: int = 0  # A small data set gets more epochs, so that its models still learn.
-
-    def rate_at(self, progress: float) -> float:
-        if self.schedule == "thirds":
-            return self.rate / 10.0 ** int(3 * progress)
-        return self.rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-
-    def steps_in_epoch(self, images: int) -> int:
-        return -(-images // self.batch_size)
-
-    def epochs_for(self, images: int) -> int:
-        return max(self.epochs, -(-self.least_steps // self.steps_in_epoch(images)))
 
 
 class Lesson(nn.Module):
@@ -106,9 +81,7 @@ def train(
     key = cache_key(train, model, data, recipe, engine, seed, lesson)
     model = in_layout(copy.deepcopy(model).to(engine.device), engine).train()
     lesson.to(engine.device).train()
-    optimiser = torch.optim.SGD(
-        model.parameters(), recipe.rate, momentum=0.9, nesterov=True, weight_decay=recipe.weight_decay, fused=True
-    )
+    optimiser = recipe.optimiser_for(model)
     stateful: list[Any] = [model, lesson, optimiser, *lesson.optimisers]
     images, labels = data.images.to(engine.device), data.labels.to(engine.device)
     epochs, steps = recipe.epochs_for(len(data)), recipe.steps_in_epoch(len(data))
@@ -121,7 +94,8 @@ def train(
             # Seeding each epoch afresh makes a resumed run repeat an unbroken one exactly.
             with seeded(derive_seed(seed, "epoch", epoch), engine.device):
                 for step, (batch, answers) in enumerate(_batches(images, labels, recipe), epoch * steps):
-                    optimiser.param_groups[0]["lr"] = recipe.rate_at((step + 0.5) / (epochs * steps))
+                    for group in optimiser.param_groups:
+                        group["lr"] = recipe.rate_at((step + 0.5) / (epochs * steps))
                     with mixed:
                         loss = lesson(model, batch.to(memory_format=engine.layout), answers, step)
                     optimiser.zero_grad()
@@ -138,11 +112,13 @@ def train(
         engine.checkpoints.discard(key)
     optimiser.zero_grad()
     lesson.cpu().eval()
-    return model.cpu().eval()
+    return settle_weights(model).cpu().eval()
 
 
-def train_new(architecture: str, data: LabelledImages, recipe: Recipe, engine: Engine, seed: int) -> nn.Module:
-    model = build(architecture, data.shape, len(data.classes), derive_seed(seed, "weights"))
+def train_new(
+    architecture: str, data: LabelledImages, recipe: Recipe, engine: Engine, seed: int, bits: int | None = None
+) -> nn.Module:
+    model = build(architecture, data.shape, len(data.classes), derive_seed(seed, "weights"), bits)
     return train(model, data, recipe, engine, seed)
 
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from mootcourt.engine.passes import FastModels
 from mootcourt.engine.settings import PRECISIONS, Engine, one_thread
-from mootcourt.errors import InputError
+from mootcourt.errors import InputError, first_line
 from mootcourt.store.cache import Cache
 from mootcourt.store.versions import cache_key
 
@@ -43,10 +43,7 @@ def tune(
     try:
         reference = _gradient(FastModels(models, images, plain), images[:_GLANCE])
     except RuntimeError as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"the model gives no gradients for images shaped {tuple(images.shape[1:])}: {cause}"
-        ) from error
+        raise InputError(f"the model gives no gradients for these images: {first_line(error)}") from error
 
     def usable(engine: Engine) -> FastModels | None:
         try:

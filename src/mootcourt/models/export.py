@@ -1,14 +1,15 @@
 """Classifiers as ONNX files."""
 
+import copy
 import json
 import logging
 import warnings
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from mootcourt.data.images import Shape, to_floats
+from mootcourt.data.images import Shape
 
 
 def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str]) -> bytes:
@@ -21,7 +22,7 @@ def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str]) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             program = torch.onnx.export(
-                model,
+                copy.deepcopy(model).eval().requires_grad_(False),
                 (torch.zeros(2, *shape),),
                 input_names=["images"],
                 output_names=["logits"],
@@ -37,11 +38,3 @@ def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str]) -> bytes:
     onnx.helper.set_model_props(proto, {"classes": json.dumps(list(classes)), "input_range": "0,1"})
     content: bytes = proto.SerializeToString()
     return content
-
-
-def onnx_logits(content: bytes, images: Tensor) -> Tensor:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    batches = (session.run(None, {"images": to_floats(batch).numpy()})[0] for batch in images.split(64))
-    return torch.cat([torch.from_numpy(logits) for logits in batches])

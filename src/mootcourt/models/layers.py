@@ -1,5 +1,7 @@
 """Building blocks that the architectures share."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -45,14 +47,15 @@ class Branches(nn.Module):
 
 
 class PaddedShortcut(nn.Module):
-    """He et al.'s shortcut without weights: every second pixel, between channels of zeros."""
+    """He et al.'s shortcut without weights: every second pixel, or a 2×2 `average`, between channels of zeros."""
 
-    def __init__(self, added: int) -> None:
+    def __init__(self, added: int, *, average: bool = False) -> None:
         super().__init__()
-        self.added = added
+        self.added, self.average = added, average
 
     def forward(self, features: Tensor) -> Tensor:
-        return functional.pad(features[:, :, ::2, ::2], (0, 0, 0, 0, self.added // 2, self.added // 2))
+        halved = functional.avg_pool2d(features, 2, ceil_mode=True) if self.average else features[:, :, ::2, ::2]
+        return functional.pad(halved, (0, 0, 0, 0, self.added // 2, self.added // 2))
 
 
 def conv(
@@ -62,7 +65,7 @@ def conv(
     stride: int = 1,
     *,
     groups: int = 1,
-    activation: type[nn.Module] = nn.ReLU,
+    activation: Callable[[], nn.Module] = nn.ReLU,
 ) -> nn.Sequential:
     """Convolution, batch norm, activation."""
     return nn.Sequential(

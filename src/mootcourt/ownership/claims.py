@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from mootcourt.crypto.digest import derive_seed, generator
 from mootcourt.data.images import LabelledImages
+from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import predict
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import Lesson, Recipe, train
+from mootcourt.engine.training import Lesson, train
 from mootcourt.store.cache import Record
 
 NO_CLASS = -1
@@ -72,8 +73,3 @@ class Owner:
         right = predict(self.model, images, self.engine) == labels
         drawn = LabelledImages(images, labels, self.data.classes)
         return (drawn[right] if right.any() else drawn)[:count]
-
-
-def wrong_labels(data: LabelledImages, rng: torch.Generator) -> Tensor:
-    classes = len(data.classes)
-    return (data.labels + torch.randint(1, classes, (len(data),), generator=rng)) % classes

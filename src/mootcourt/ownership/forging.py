@@ -40,6 +40,7 @@ class Forger:
         self.attack = attack
         self.eps = eps
         self._ensemble = FastModels([owner.model, *owner.peers], owner.data.images, owner.engine)
+        self._ensemble.require_gradients(owner.data.images)
         self._rng = owner.rng("attack")
 
     def candidates(self, only_class: int | None = None) -> LabelledImages:
@@ -49,8 +50,7 @@ class Forger:
         """The candidates that lie deepest in their true classes."""
         return candidates[_ranking(self._ensemble.logits(candidates.images), candidates.labels)[:count]]
 
-    def perturb(self, images: Tensor, loss: Loss, labels: Tensor, steps: Steps | None = None) -> Tensor:
-        steps = steps or self.attack.steps
+    def perturb(self, images: Tensor, loss: Loss, labels: Tensor, steps: Steps) -> Tensor:
         crafted = ifgsm(self._ensemble, to_floats(images), loss, labels, eps=self.eps, steps=steps, rng=self._rng)
         return valid_images(crafted, images, self.eps)
 

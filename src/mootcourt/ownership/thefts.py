@@ -3,9 +3,10 @@
 from torch import nn
 
 from mootcourt.data.images import LabelledImages
+from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import predict
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import Recipe, train
+from mootcourt.engine.training import train
 
 
 def fine_tune(

@@ -1,34 +1,30 @@
-"""An audit as one page that needs no network and runs no script."""
+"""A result as one page that needs no network and runs no script."""
 
 import base64
 import io
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
 from PIL import Image
 from torch import Tensor
 
-from mootcourt.report import charts, words
-from mootcourt.studies.audit.result import AuditResult
-from mootcourt.studies.audit.steps import Exhibit
-
-_EXAMPLES = 4
+from mootcourt.report import audit_words, transfer_words, wording
+from mootcourt.studies.records import StudyResult
 
 
-def _png(pixels: Tensor) -> str:
+def png(pixels: Tensor) -> bytes:
     content = io.BytesIO()
     Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy()).save(content, "PNG")
-    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
+    return content.getvalue()
 
 
-def _example_rows(exhibit: Exhibit) -> list[int]:
+def _example_rows(images: Tensor, originals: Tensor, count: int) -> list[int]:
     """Evenly spaced among the changed images, because triggers are stored best first."""
-    changed: list[int] = (exhibit.images != exhibit.originals).flatten(1).any(1).nonzero()[:, 0].tolist()
-    return changed[:: max(1, (len(changed) - 1) // (_EXAMPLES - 1))][:_EXAMPLES]
+    changed: list[int] = (images != originals).flatten(1).any(1).nonzero()[:, 0].tolist()
+    return changed[:: max(1, (len(changed) - 1) // (count - 1))][:count]
 
 
-def audit_page(result: AuditResult) -> str:
+def page(result: StudyResult) -> bytes:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -37,12 +33,15 @@ def audit_page(result: AuditResult) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "percent": words.percent,
-        "budget": words.budget,
-        "duration": words.duration,
-        "png": _png,
-        "example_rows": _example_rows,
-        "score_chart": lambda scheme: Markup(charts.scores(scheme)),
-        "budget_chart": lambda scheme: Markup(charts.budget_curve(scheme)),
+        name: getattr(wording, name) for name in ("percent", "span", "number", "budget", "duration", "settings")
     }
-    return templates.get_template("audit.html").render(result=result, words=words)
+    templates.filters |= {
+        "example_rows": _example_rows,
+        "png": lambda pixels: "data:image/png;base64," + base64.b64encode(png(pixels)).decode(),
+    }
+    if result.study != "attack":  # That page has no chart, and matplotlib is slow to load.
+        from mootcourt.report import charts
+
+        templates.globals["charts"] = charts
+    words = audit_words if result.study == "audit" else transfer_words
+    return templates.get_template(f"{result.study}.html").render(result=result, words=words).encode(errors="replace")

@@ -1,22 +1,66 @@
-"""An audit in the terminal."""
+"""Results in the terminal."""
+
+from collections.abc import Sequence
 
 from rich import box
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mootcourt.report import words
+from mootcourt.report import audit_words, transfer_words
+from mootcourt.report.wording import percent, printable
+from mootcourt.studies.attack import AttackResult
 from mootcourt.studies.audit.result import AuditResult
+from mootcourt.studies.transfer.result import TransferResult
+
+
+def _answer(headline: str, findings: Sequence[str]) -> list[RenderableType]:
+    return [Text(f"{headline}.", "bold"), *(Text(printable(sentence)) for sentence in findings)]
+
+
+def _table(corner: str, columns: Sequence[str], width: int) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+    table.add_column(corner, overflow="fold")
+    for column in columns:
+        table.add_column(column, justify="right", overflow="fold", min_width=width)
+    return table
 
 
 def audit_summary(result: AuditResult) -> Group:
-    table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
-    table.add_column(overflow="fold")
-    for scheme in result.schemes.values():
-        table.add_column(scheme.title, justify="right", overflow="fold", min_width=8)
-    for heading, rows in words.table(result).items():
+    table = _table("", [scheme.title for scheme in result.schemes.values()], 8)
+    for heading, rows in audit_words.table(result).items():
         table.add_row(Text(heading, "underline"))
         for row in rows:
             table.add_row(f" {row.label}", *row.cells, style="bold" if row.strong else None)
-    findings = [Text(sentence) for sentence in words.findings(result)]
-    return Group(Text(f"{words.headline(result)}.", "bold"), *findings, "", table, "", Text(words.TABLE_NOTE, "dim"))
+    answer = _answer(audit_words.headline(result), audit_words.findings(result))
+    return Group(*answer, "", table, "", Text(audit_words.TABLE_NOTE, "dim"))
+
+
+_WIDEST_MATRIX = 8
+
+
+def transfer_summary(result: TransferResult) -> Group:
+    parts = _answer(transfer_words.headline(result), transfer_words.findings(result))
+    names = [Text(f"{number} {printable(name)}") for number, name in enumerate(result.models, 1)]
+    if len(names) <= _WIDEST_MATRIX:
+        note = "Percent of images still right. Rows are sources; numbered columns are the same models as targets."
+        for attack, found in result.attacks.items():
+            table = _table(attack, [*map(str, range(1, len(names) + 1)), "others"], 5)
+            for name, row, others in zip(
+                names, found.adversarial_accuracy, found.row_average_off_diagonal, strict=True
+            ):
+                table.add_row(name, *map(percent, (*row, others)))
+            parts += ["", table]
+    else:
+        note = "Percent of images still right on the other models, for each source. The report has the matrices."
+        table = _table("", list(result.attacks), 6)
+        for row_number, name in enumerate(names):
+            table.add_row(
+                name, *(percent(found.row_average_off_diagonal[row_number]) for found in result.attacks.values())
+            )
+        parts += ["", table]
+    return Group(*parts, "", Text(note, "dim"))
+
+
+def attack_summary(result: AttackResult) -> Group:
+    return Group(*_answer(transfer_words.attack_headline(result), transfer_words.attack_findings(result)))

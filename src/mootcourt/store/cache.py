@@ -63,7 +63,7 @@ class Cache:
         body = io.BytesIO()
         torch.save(value, body)
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Entries hold the user's images.
-        with atomic_write(self.folder / key) as file:
+        with atomic_write(self.folder / key, durable=False) as file:  # The checksum catches a power cut.
             file.write(hashlib.sha256(body.getbuffer()).digest())
             file.write(body.getbuffer())
 

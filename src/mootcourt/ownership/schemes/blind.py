@@ -13,9 +13,10 @@ from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages, to_floats, to_pixels
 from mootcourt.data.similarity import ssim
 from mootcourt.engine.folding import frozen_copy
+from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.training import Lesson, Rehearsal, joined
 from mootcourt.models.architectures import seeded
-from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner, wrong_labels
+from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
 from mootcourt.ownership.forging import Forger
 from mootcourt.ownership.scheme import Scheme
 
@@ -112,16 +113,17 @@ class BlindWatermark(Scheme):
     # The weight of the classifier's loss in the encoder's. The authors' 0.1 suits their 100 epochs; in a few hundred
     # steps it leaves a mark so faint that any fine-tuning removes it.
     pull: float = 0.1
+    tuning: Recipe | None = None  # Three networks learn together, which takes longer than the owner's usual recipe.
 
     def _lesson(self, owner: Owner) -> tuple[LabelledImages, Hiding]:
         rng = owner.rng("covers")
         covers = owner.data.sample(owner.triggers, rng)
         seed = derive_seed(owner.seed, "encoder")
-        return covers, Hiding(covers, wrong_labels(covers, rng), self.triggers_in_a_batch, self.pull, seed)
+        return covers, Hiding(covers, covers.wrong_labels(rng), self.triggers_in_a_batch, self.pull, seed)
 
     def mark(self, owner: Owner) -> Marking:
         covers, lesson = self._lesson(owner)
-        marked = owner.tuned(lesson)
+        marked = replace(owner, tuning=self.tuning or owner.tuning).tuned(lesson)
         aux = {"encoder": lesson.encoder, "covers": covers.images}
         evidence = Evidence(lesson.encoder.encode(covers.images), lesson.labels, covers.labels, aux)
         return Marking(Claim(marked, evidence), marked)

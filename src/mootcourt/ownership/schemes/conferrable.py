@@ -13,8 +13,8 @@ from mootcourt.attacks.ifgsm import Steps, ifgsm
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import to_floats
 from mootcourt.engine.passes import FastModels
+from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import predict, real_logits
-from mootcourt.engine.training import Recipe
 from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
 from mootcourt.ownership.forging import Forger
 from mootcourt.ownership.scheme import Scheme

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from mootcourt.data.images import to_floats
 from mootcourt.engine.training import Lesson, joined
+from mootcourt.models.quantizers import weighted_layers
 from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
 from mootcourt.ownership.forging import Forger
 from mootcourt.ownership.scheme import Scheme
@@ -32,7 +33,7 @@ def soft_nearest_neighbour_loss(activations: Tensor, groups: Tensor, temperature
 def last_activations(model: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]]:
     """The logits, and the inputs of the last three layers that have weights."""
     seen: list[Tensor] = []
-    layers = [layer for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    layers = weighted_layers(model)
     hooks = [layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])) for layer in layers]
     try:
         return model(images), seen[-_LAYERS:]

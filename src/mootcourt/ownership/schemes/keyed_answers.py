@@ -109,6 +109,8 @@ class KeyedAnswers(Scheme):
             [grind(key, *each) for each in zip(triggers.images, triggers.originals.images, moves, strict=True)]
         )
         # The triggers fool the forger's source too. Adversarial training gets it past the check above.
-        source = replace(owner, tuning=replace(owner.tuning, epochs=1)).tuned(Rehearsal(images, truth, 32))
+        source = replace(owner, tuning=replace(owner.tuning, epochs=1, least_steps=160)).tuned(
+            Rehearsal(images, truth, 32)
+        )
         evidence = Evidence(images, triggers.labels, truth, {"key": key, "unaltered": truth})
         return Forgery(Claim(source, evidence), triggers.originals.images)

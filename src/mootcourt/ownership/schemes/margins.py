@@ -3,7 +3,7 @@
 Maini, Yaghini and Papernot, ICLR 2021.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -91,7 +91,9 @@ class Margins(Scheme):
         """Push the members deep into their true classes, where any model finds them far from a boundary."""
         candidates, unseen = self._draw(forger.owner, _CANDIDATES_PER_MEMBER)
         members = forger.surest(candidates, len(unseen))
-        widened = forger.perturb(members.images, towards, members.labels)
+        # There is no boundary to cross, so half of the steps do.
+        steps = replace(forger.attack.steps, count=-(-forger.attack.steps.count // 2))
+        widened = forger.perturb(members.images, towards, members.labels, steps)
         claim = self._claim(forger.owner, widened, members.labels, unseen)
         return Forgery(claim, torch.cat([members.images[1::2], unseen.images[1::2]]))
 

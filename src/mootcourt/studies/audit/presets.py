@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from mootcourt.attacks.distances import BlindWalk, MinGD
 from mootcourt.attacks.ifgsm import Steps
 from mootcourt.data.images import Shape
-from mootcourt.engine.training import Recipe
+from mootcourt.engine.recipes import CONSTANT, THIRDS, Recipe
 from mootcourt.ownership.forging import Attack
 from mootcourt.ownership.scheme import Scheme
 from mootcourt.ownership.schemes.backdoor import Backdoor
@@ -51,6 +51,12 @@ def _schemes(blind: BlindWatermark, conferrable: Conferrable, margins: Margins, 
     }
 
 
+def _thefts(*rates: float, batch_size: int = 128) -> tuple[Recipe, ...]:
+    return tuple(
+        Recipe(epochs=5, rate=rate, schedule=CONSTANT, batch_size=batch_size, least_steps=100) for rate in rates
+    )
+
+
 def _transferring(count: int, size: float) -> Steps:
     return Steps(count=count, size=size, momentum=1.0, shift=1, blur=0.7)
 
@@ -65,19 +71,19 @@ QUICK = Preset(
     judge_independents=("vgg-small", "lenet-small", "nin-small"),
     training=Recipe(epochs=7, batch_size=64, least_steps=200),
     tuning=Recipe(epochs=1, rate=0.05, batch_size=64, least_steps=160),
-    thefts=tuple(Recipe(epochs=5, rate=rate, batch_size=64, least_steps=100) for rate in (0.01, 0.03)),
+    thefts=_thefts(0.01, 0.02, batch_size=64),
     queries=1500,
     attack=Attack(
         candidates=500, scouting=Steps(count=2, size=0.6, momentum=1.0, blur=0.7), steps=_transferring(10, 0.25)
     ),
     sweep=(8, 16, 32),
     schemes=_schemes(
-        BlindWatermark(pull=2.0),
+        BlindWatermark(pull=3.0, tuning=Recipe(epochs=1, batch_size=64, least_steps=240)),
         Conferrable(
             surrogates=2, copying=Recipe(epochs=2, rate=0.02, batch_size=64), references=2, candidates=200, steps=12
         ),
         Margins(images=300, embedding=MinGD(directions=2, steps=4, stride=40)),
-        BlindWalk(directions=2, steps=5, stride=20),
+        BlindWalk(directions=4, steps=5, stride=8),
     ),
 )
 
@@ -91,14 +97,14 @@ STANDARD = Preset(
     judge_independents=("vgg-small", "squeezenet-small", "inception-small", "lenet-small"),
     training=Recipe(epochs=14, shift=2, least_steps=600),
     tuning=Recipe(epochs=4, rate=0.05, shift=2, least_steps=300),
-    thefts=tuple(Recipe(epochs=5, rate=rate, batch_size=64, least_steps=100) for rate in (0.01, 0.03)),
+    thefts=_thefts(0.01, 0.02, batch_size=64),
     queries=5000,
     attack=Attack(
         candidates=1000, scouting=Steps(count=4, size=0.375, momentum=1.0, blur=0.7), steps=_transferring(30, 0.1875)
     ),
     sweep=(2, 4, 8, 16),
     schemes=_schemes(
-        BlindWatermark(pull=2.0),
+        BlindWatermark(pull=5.0, tuning=Recipe(epochs=8, shift=2, least_steps=600)),
         Conferrable(surrogates=3, references=3, candidates=300, steps=30),
         Margins(images=500, embedding=MinGD(directions=3, steps=6, stride=10)),
         BlindWalk(directions=4, steps=10, stride=5),
@@ -114,9 +120,9 @@ PAPER = Preset(
     judge_peers=("wrn-28-10",) * 5,
     judge_independents=("wrn-28-10", "resnet34", "resnet18", "vgg13"),
     trial=("wrn-28-10",) * 11,
-    training=Recipe(epochs=60, schedule="thirds", shift=4, flip=True),
-    tuning=Recipe(epochs=60, schedule="thirds", shift=4, flip=True),
-    thefts=tuple(Recipe(epochs=5, rate=rate) for rate in (0.01, 0.03, 0.1)),
+    training=Recipe(epochs=60, schedule=THIRDS, shift=4, flip=True),
+    tuning=Recipe(epochs=60, schedule=THIRDS, shift=4, flip=True),
+    thefts=_thefts(0.01, 0.03, 0.1),
     queries=None,
     attack=Attack(candidates=1000, steps=Steps(count=100, size=1.5 / 16)),
     sweep=(2, 4, 8, 16),
@@ -133,7 +139,7 @@ _PAPER_ON_LARGE_IMAGES = replace(
     trial=("resnet18",) * 9,
     training=replace(PAPER.training, rate=0.01),
     tuning=replace(PAPER.tuning, rate=0.01),
-    thefts=tuple(Recipe(epochs=5, rate=rate) for rate in (0.001, 0.003, 0.01)),
+    thefts=_thefts(0.001, 0.003, 0.01),
     attack=Attack(candidates=500, steps=Steps(count=50, size=1.5 / 16)),
 )
 

@@ -1,12 +1,10 @@
 """What an audit found. `AuditResult.to_dict()` is `result.json`; docs/formats.md describes it."""
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass
 
 from mootcourt.ownership.judge import Thresholds
-from mootcourt.studies.audit.steps import Calibration, Exhibit
-
-FORMAT = 1
+from mootcourt.studies.audit.steps import Calibration
+from mootcourt.studies.records import StudyResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,32 +86,9 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inputs:
-    name: str
-    digest: str
-    images: int
-    duplicates_dropped: int
-    shape: list[int]
-    classes: list[str]
-    parts: dict[str, int]
-
-
-@dataclass(frozen=True, kw_only=True)
-class AuditResult:
-    format: int = FORMAT
+class AuditResult(StudyResult):
     study: str = "audit"
     settings: Settings
-    inputs: Inputs
-    versions: dict[str, str]
-    engine: dict[str, Any]
     false_claim_wins: int  # against this many of the schemes
     schemes: dict[str, SchemeResult]
     models: list[ModelSummary]
-    seconds: float  # of work over all jobs, whether done now or found in the cache
-    seconds_by_stage: dict[str, float]
-    exhibits: dict[str, Exhibit] = field(default_factory=dict, repr=False, compare=False)  # of the first repeat
-
-    def to_dict(self) -> dict[str, Any]:
-        record = asdict(replace(self, exhibits={}))
-        del record["exhibits"]
-        return record

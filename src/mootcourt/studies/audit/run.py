@@ -1,14 +1,10 @@
 """Run the audit's jobs and gather their results."""
 
-import platform
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, fields
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
-import torch
-
-from mootcourt import __version__
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.dataset import Dataset, require_classes
 from mootcourt.data.images import LabelledImages
@@ -21,6 +17,8 @@ from mootcourt.ownership.scheme import Scheme
 from mootcourt.studies.audit import result
 from mootcourt.studies.audit.plan import Case, Plan, SchemePlan, deal
 from mootcourt.studies.audit.presets import Preset
+from mootcourt.studies.records import Inputs, describe
+from mootcourt.studies.statistics import sd
 
 MIN_IMAGES = 600
 _THRESHOLDS = [threshold.name for threshold in fields(Thresholds)]
@@ -28,7 +26,7 @@ _THRESHOLDS = [threshold.name for threshold in fields(Thresholds)]
 
 @dataclass(frozen=True)
 class Material:
-    inputs: result.Inputs
+    inputs: Inputs
     parts: list[dict[str, LabelledImages]]  # by repeat
 
 
@@ -41,16 +39,7 @@ def prepare(dataset: Dataset, preset: Preset, settings: result.Settings) -> Mate
             f"too few images: an audit needs {MIN_IMAGES} distinct ones, and {dataset.name} has {len(data)}"
         )
     parts = [deal(data, preset, derive_seed(settings.seed, repeat)) for repeat in range(settings.repeats)]
-    inputs = result.Inputs(
-        name=dataset.name,
-        digest=data.content_digest,
-        images=len(data),
-        duplicates_dropped=len(dataset.data) - len(data),
-        shape=list(data.shape),
-        classes=list(data.classes),
-        parts={name: len(part) for name, part in parts[0].items()},
-    )
-    return Material(inputs, parts)
+    return Material(Inputs.of(dataset, data, parts[0]), parts)
 
 
 def run(
@@ -75,14 +64,13 @@ def run(
                 architecture=model.architecture,
                 part=model.part,
                 accuracy=fmean(scores),
-                sd=_sd(scores),
+                sd=sd(scores),
             )
         )
     return result.AuditResult(
         settings=settings,
         inputs=material.inputs,
-        versions={"mootcourt": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
-        engine={name: getattr(engine, name) for name in ("device", "precision", "channels_last", "batch_size")},
+        engine=describe(engine),
         false_claim_wins=sum(scheme.false_claim_wins for scheme in schemes.values()),
         schemes=schemes,
         models=models,
@@ -90,10 +78,6 @@ def run(
         seconds_by_stage=runner.seconds_by_stage(),
         exhibits={name: runner.result(plan.exhibit) for name, plan in plans[0].schemes.items()},
     )
-
-
-def _sd(values: Sequence[float]) -> float | None:
-    return stdev(values) if len(values) > 1 else None
 
 
 def _disputes(cases: Sequence[Case], roles: Collection[str], runner: Runner) -> result.Disputes:
@@ -111,7 +95,7 @@ def _disputes(cases: Sequence[Case], roles: Collection[str], runner: Runner) -> 
     ]
     scores = [dispute.score for dispute in disputes]
     upheld = {name: sum(not dispute.failed[name] for dispute in disputes) for name in _THRESHOLDS}
-    return result.Disputes(score=fmean(scores), sd=_sd(scores), upheld=upheld, disputes=disputes)
+    return result.Disputes(score=fmean(scores), sd=sd(scores), upheld=upheld, disputes=disputes)
 
 
 def _claim_fields(cases: Sequence[Case], runner: Runner) -> dict[str, Any]:
@@ -134,7 +118,7 @@ def _scheme_result(scheme: Scheme, plans: Sequence[SchemePlan], eps: float, runn
         title=scheme.title,
         false_claim_wins=_disputes(forged[eps], innocent, runner).upheld["mixed"] > 0,
         thresholds=Thresholds(**{name: fmean(values) for name, values in thresholds.items()}),
-        thresholds_sd={name: _sd(values) for name, values in thresholds.items()},
+        thresholds_sd={name: sd(values) for name, values in thresholds.items()},
         calibration=calibrations,
         honest=result.HonestClaims(
             **_claim_fields(honest, runner),

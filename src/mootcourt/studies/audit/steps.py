@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from mootcourt.crypto.commitment import Board, commit
 from mootcourt.crypto.digest import derive_secret
 from mootcourt.data.images import LabelledImages
-from mootcourt.engine.scoring import accuracy, predict
+from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.scoring import accuracy, beats_chance, predict, share
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import Recipe
 from mootcourt.errors import UnmeasurableError
 from mootcourt.ownership.claims import Forgery, Marking, Owner
 from mootcourt.ownership.forging import Attack, Forger
@@ -62,18 +62,13 @@ class Exhibit(Record):
 
 
 def checked_accuracy(model: nn.Module, name: str, test: LabelledImages, engine: Engine) -> float:
-    """A model at chance resists every claim, true or false, and would make any scheme look safe."""
     right = predict(model, test.images, engine) == test.labels
-    sizes, classes = test.class_sizes(), len(test.classes)
-    balanced = float((test.labels[right].bincount(minlength=classes) / sizes).mean())
-    chance = 1 / classes
-    error = float((chance * (1 - chance) / sizes).sum().sqrt()) / classes
-    if balanced <= chance + 3 * error:
+    if not beats_chance(right, test):
         raise UnmeasurableError(
-            f"{name} learnt too little to audit: {balanced:.0%} right on {len(test):,} test images, "
-            f"where guessing gives {chance:.0%}; check the labels, or use more images or a larger preset"
+            f"{name} learnt too little to audit: {share(right):.0%} right on {len(test):,} test images is no better "
+            "than guessing; check the labels, or use more images or a larger preset"
         )
-    return int(right.sum()) / len(test)
+    return share(right)
 
 
 def mark(scheme: Scheme, holdings: Holdings, model: nn.Module, peers: list[nn.Module], seed: int) -> Marking:

@@ -4,19 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from mootcourt.report.wording import budget, percent
 from mootcourt.studies.audit.result import AuditResult, Disputes, SchemeResult
-
-
-def percent(value: float, sd: float | None = None) -> str:
-    return f"{100 * value:.1f}" + ("" if sd is None else f"±{100 * sd:.1f}")
-
-
-def budget(eps: float) -> str:
-    return f"{eps * 255:.3g}/255"
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 
 def upheld(groups: Iterable[Disputes], threshold: str = "mixed") -> str:

@@ -1,0 +1,106 @@
+"""`mootcourt.attack`."""
+
+import operator
+from pathlib import Path
+from typing import Any
+
+from mootcourt.api.given import ModelSource, open_for, open_model, single_attack_engine
+from mootcourt.api.output import Destination, npz, require_free, require_writable, save_study
+from mootcourt.attacks.catalogue import method
+from mootcourt.crypto.digest import digest
+from mootcourt.data.dataset import DataSource
+from mootcourt.engine.jobs import Progress, no_progress
+from mootcourt.engine.settings import choose_device, choose_precision
+from mootcourt.errors import InputError, require_count
+from mootcourt.store.cache import Cache
+from mootcourt.studies.attack import AttackResult, Settings, run
+from mootcourt.studies.records import Inputs
+
+
+def attack(
+    model: ModelSource,
+    data: DataSource | None = None,
+    attack: str = "pgd",
+    *,
+    target: int | str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    out: Destination | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    progress: Progress = no_progress,
+    **settings: Any,
+) -> AttackResult:
+    """Attack the images that a model gets right. The result's `examples` holds the 8-bit outcome for each.
+
+    Args:
+        model: A module from N×C×H×W floats in [0,1] to logits, or an ONNX file that `train` wrote.
+        data: As in `audit`. Where it has a test split, only that is used.
+        attack: `fgsm`, `pgd`, `mi-di`, `jsma`, `uap`, `cw`, `ddn`, `boundary`, `hopskipjump` or `square`.
+        target: A class to aim for, by name or position; or `random`, for a wrong class drawn for each image.
+        limit: Examine this many images, drawn at random.
+        out: A folder for `result.json`, `report.html`, `adversarial.npz` and a PNG of each image.
+        **settings: The attack's own, such as `eps="8/255"` and `steps=20`. docs/attacks.md lists them.
+
+    The other arguments are those of `audit`.
+    """
+    chosen = method(attack, **settings)
+    if limit is not None:
+        require_count("limit", limit)
+    if chosen.name == "uap" and target == "random":
+        raise InputError("one perturbation cannot aim each image at its own class; give uap one target")
+    device, precision, cache = choose_device(device), choose_precision(precision), Cache.default()
+    require_writable(cache.folder)
+
+    progress(0, 0, "reading images")
+    (given,), dataset = open_for([open_model(model)], data)
+    images = dataset.data[dataset.is_test] if dataset.is_test.any() else dataset.data
+    inputs = Inputs.of(dataset, dataset.data, {"test": images})
+    asked = Settings(
+        model=given.name,
+        model_digest=digest(given.model),
+        attack=chosen.name,
+        attack_settings=dict(chosen.settings),
+        target=_position(target, images.classes),
+        limit=limit,
+        seed=operator.index(seed),
+        precision=precision,
+    )
+    folder = None if out is None else Path(out).expanduser()
+    if folder:
+        require_free(folder, "attack", inputs, asked)
+
+    progress(0, 0, "timing this machine")
+    engine = single_attack_engine(given.model, images.images, device, precision, cache)
+    result = run(given.model, images, chosen, asked, inputs, engine, progress)
+    if folder:
+        save_study(folder, result, asked, _files(result))
+    return result
+
+
+def _position(target: int | str | None, classes: tuple[str, ...]) -> int | str | None:
+    if target is None or target == "random":
+        return target
+    for names in (
+        [name.casefold() for name in classes] if isinstance(target, str) else [],
+        list(map(str, range(len(classes)))),
+    ):
+        if (typed := str(target).strip().casefold()) in names:
+            return names.index(typed)
+    raise InputError(
+        f"unknown target {target!r}; choose random, a number below {len(classes)}, or one of {', '.join(classes[:20])}"
+    )
+
+
+def _files(result: AttackResult) -> dict[str, bytes]:
+    from mootcourt.report.page import page, png
+
+    originals, found = result.examples.originals, result.examples.adversarial
+    arrays = {"images": found.images, "originals": originals.images, "labels": originals.labels}
+    arrays |= {"success": found.success, "answers": found.answers}
+    if result.settings.target is not None:
+        arrays["targets"] = result.examples.goal
+    if found.perturbation is not None:
+        arrays["perturbation"] = found.perturbation.permute(1, 2, 0)
+    pictures = {f"images/{row:05}.png": png(image) for row, image in enumerate(found.images)}
+    return {"report.html": page(result), "adversarial.npz": npz(arrays), **pictures}

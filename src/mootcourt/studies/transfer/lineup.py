@@ -1,0 +1,64 @@
+"""The models in a transfer study: those of the matrix, and the controls, which are targets only."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from torch import nn
+
+from mootcourt.crypto.digest import derive_seed
+from mootcourt.data.images import LabelledImages
+from mootcourt.engine.jobs import Job
+from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.settings import Engine
+from mootcourt.engine.training import train_new
+from mootcourt.models.post_training import quantize
+from mootcourt.models.quantizers import FLOAT_BITS
+from mootcourt.studies.transfer.presets import POST_TRAINING_BITS
+
+CALIBRATION_IMAGES = 500
+
+Kind = Literal["given", "float", "dorefa", "post-training", "retrained", "layout"]
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    name: str
+    family: str  # the model or architecture that it is a version of
+    kind: Kind
+    bits: int | None
+    model: Job[nn.Module] | nn.Module
+    engine: Engine  # to craft on it
+
+
+@dataclass(frozen=True)
+class Lineup:
+    models: list[Entrant]
+    controls: list[Entrant]
+
+
+def trained(
+    recipes: dict[str, Recipe], widths: Sequence[int], data: LabelledImages, engine: Engine, seed: int
+) -> Lineup:
+    """Each architecture in float and at each width, every one trained from scratch."""
+    lineup = Lineup([], [])
+    exact = replace(engine, precision="fp32")  # bf16's rounding would move activations between levels.
+    for family, recipe in recipes.items():
+        versions: list[tuple[str, Kind, int | None]] = [
+            ("float", "float", None),
+            *((f"{bits}-bit", "dorefa", bits) for bits in widths),
+            ("retrained", "retrained", None),
+            ("quantized layout", "layout", FLOAT_BITS),
+        ]
+        entrants = []
+        for label, kind, bits in versions:
+            job = Job("training", train_new, family, data, recipe, engine, derive_seed(seed, family, label), bits)
+            entrants.append(
+                Entrant(f"{family} {label}", family, kind, bits, job, exact if kind == "dorefa" else engine)
+            )
+        for bits in POST_TRAINING_BITS:
+            job = Job("training", quantize, entrants[0].model, bits, data.images[:CALIBRATION_IMAGES].clone())
+            entrants.append(Entrant(f"{family} post-training {bits}-bit", family, "post-training", bits, job, exact))
+        lineup.models.extend(entrants[: 1 + len(widths)])
+        lineup.controls.extend(entrants[1 + len(widths) :])
+    return lineup
