@@ -72,6 +72,12 @@ def test_li_b_triggers_come_from_the_encoder_and_look_like_their_covers(owner):
     assert scheme.score(evidence, marking.deployed, ENGINE) > 0.9
 
 
+def test_li_b_forgers_gain_nothing_from_their_encoder(owner):
+    encoder = QUICK.schemes["li-b"].forge(Forger(owner, QUICK.attack, 1 / 255)).claim.evidence.aux["encoder"]
+    covers = owner.unseen.images[:100]
+    assert (encoder.encode(covers).float() - covers).abs().mean() < 3
+
+
 def test_dawn_reads_the_hmac_of_the_pixels():
     # RFC 4231, test case 2: the tag is 5bdcc146 bf60754e 6a042426 089575c7 5a003f08 9d273983 9dec58b9 64ec3843.
     message = torch.tensor([list(b"what do ya want for nothing?")], dtype=torch.uint8)

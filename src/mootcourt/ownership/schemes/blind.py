@@ -12,7 +12,6 @@ from torch.nn import functional
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages, to_floats, to_pixels
 from mootcourt.data.similarity import ssim
-from mootcourt.engine.folding import frozen_copy
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.training import Lesson, Rehearsal, joined
 from mootcourt.models.architectures import seeded
@@ -20,7 +19,7 @@ from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
 from mootcourt.ownership.forging import Forger
 from mootcourt.ownership.scheme import Scheme
 
-_FORGERS_ENCODER_STEPS = 20
+_FORGERS_ENCODER_STEPS = 40
 
 
 def _convolve(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
@@ -86,7 +85,8 @@ class Hiding(Rehearsal):
                 + 5 * (1 - ssim(encoded, covers).mean())
                 - functional.logsigmoid(self.discriminator(encoded)).mean()
             )
-        self._step(1, visible + self.pull * functional.cross_entropy(model(encoded), self.labels[rows]))
+        ignored = functional.cross_entropy(model(encoded), self.labels[rows]) if self.pull else 0
+        self._step(1, visible + self.pull * ignored)
         return encoded.detach()
 
     def _step(self, network: int, loss: Tensor) -> None:
@@ -131,10 +131,12 @@ class BlindWatermark(Scheme):
     def forge(self, forger: Forger) -> Forgery:
         # Nothing is embedded, so the encoder only has to learn to hide its logo.
         _, lesson = replace(self, pull=0.0)._lesson(forger.owner)
-        model = frozen_copy(forger.owner.model)
+        lesson.encoder.out.weight.data *= (
+            0.1  # It starts near the identity, so its own changes add little to the budget.
+        )
         with seeded(derive_seed(forger.owner.seed, "encoder steps")), torch.enable_grad():
             for _ in range(_FORGERS_ENCODER_STEPS):
-                lesson.improve_encoder(model, lesson.rows())
+                lesson.improve_encoder(forger.owner.model, lesson.rows())
         candidates = forger.candidates()
         encoded = torch.cat([lesson.encoder.encode(batch) for batch in candidates.images.split(64)])
         return forger.claim(forger.triggers(replace(candidates, images=encoded)), encoder=lesson.encoder)
