@@ -13,6 +13,10 @@ from mootcourt.studies.attack import AttackResult
 from mootcourt.studies.audit.result import AuditResult
 from mootcourt.studies.transfer.result import TransferResult
 
+# What fits in 80 columns.
+_SCHEMES_ACROSS = 6
+_WIDEST_MATRIX = 8
+
 
 def _answer(headline: str, findings: Sequence[str]) -> list[RenderableType]:
     return [Text(f"{headline}.", "bold"), *(Text(printable(sentence)) for sentence in findings)]
@@ -27,16 +31,17 @@ def _table(corner: str, columns: Sequence[str], width: int) -> Table:
 
 
 def audit_summary(result: AuditResult) -> Group:
-    table = _table("", [scheme.title for scheme in result.schemes.values()], 8)
-    for heading, rows in audit_words.table(result).items():
-        table.add_row(Text(heading, "underline"))
-        for row in rows:
-            table.add_row(f" {row.label}", *row.cells, style="bold" if row.strong else None)
-    answer = _answer(audit_words.headline(result), audit_words.findings(result))
-    return Group(*answer, "", table, "", Text(audit_words.TABLE_NOTE, "dim"))
-
-
-_WIDEST_MATRIX = 8
+    parts = _answer(audit_words.headline(result), audit_words.findings(result))
+    titles = [scheme.title for scheme in result.schemes.values()]
+    for start in range(0, len(titles), _SCHEMES_ACROSS):
+        shown = slice(start, start + _SCHEMES_ACROSS)
+        table = _table("", titles[shown], 8)
+        for heading, rows in audit_words.table(result).items():
+            table.add_row(Text(heading, "underline"))
+            for row in rows:
+                table.add_row(f" {row.label}", *row.cells[shown], style="bold" if row.strong else None)
+        parts += ["", table]
+    return Group(*parts, "", Text(audit_words.TABLE_NOTE, "dim"))
 
 
 def transfer_summary(result: TransferResult) -> Group:

@@ -116,7 +116,8 @@ class Plan:
             data=self.parts[name],
             unseen=self.parts[f"{name}-unseen"],
             queries=self.parts[name][: self._preset.queries],
-            triggers=self._preset.triggers,
+            # A forger with no surplus of candidates would be weak, and the schemes would look safer than they are.
+            triggers=min(self._preset.triggers, len(self.parts[name]) // 5),
             tuning=self._preset.tuning,
             engine=self._engine,
         )
