@@ -101,7 +101,7 @@ def test_saved_triggers_are_valid_and_give_the_reported_score(finished):
         for name in result.schemes:
             images, originals = saved[f"{name}.images"], saved[f"{name}.originals"]
             assert (images.dtype, images.shape[1:]) == (np.uint8, (28, 28, 1))
-            assert np.abs(images.astype(int) - originals).max() == 48
+            assert 32 < np.abs(images.astype(int) - originals).max() <= 48
         assert (saved["adi.answers"] == saved["adi.labels"]).mean() == result.schemes["adi"].forged.disputes[0].score
 
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -120,6 +121,14 @@ def test_the_gates(pair, owner, tmp_path):
         baseline.write_text(content)
         with pytest.raises(InputError, match="cannot read the baseline"):
             pair(baseline=baseline)
+
+
+def test_a_result_of_format_1_still_serves_as_a_baseline(pair, owner):
+    stored = Path(__file__).with_name("golden") / "transfer-1.json"
+    earlier = json.loads(stored.read_text())["attacks"]["fgsm"]["adversarial_accuracy"][0][1]
+    gate = pair([owner.model, owner.model], baseline=stored).gate
+    assert gate.outcome == "failed"
+    assert gate.reasons[0].endswith(f"down from {earlier:.1%}")
 
 
 def test_a_failed_gate_exits_with_1_and_still_reports(owner, tmp_path):

@@ -70,7 +70,7 @@ def local_executor(workers: int) -> Iterator[Executor]:
     try:
         with warnings.catch_warnings():
             # loky replaces a worker whose memory has grown. No job is lost by that.
-            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+            warnings.filterwarnings("ignore", "A worker .* while some jobs")
             yield pool
     except BrokenExecutor as error:
         raise UnmeasurableError(
