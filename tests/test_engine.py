@@ -82,6 +82,15 @@ def test_gradients_are_autograds_on_awkward_models(trap):
     assert torch.equal(images, before)
 
 
+def test_a_model_that_flattens_with_view_is_fused_in_silence_and_can_be_trained(capfd):
+    model, images = Awkward("view").eval(), torch.rand(60, 2, 8, 8)
+    assert FastModels([model], images, Engine(channels_last=True)).logits(images).shape == (1, 60, 3)
+    mootcourt.accelerate(Awkward("float constant"), images)
+    assert capfd.readouterr() == ("", "")
+    colour = nn.Sequential(nn.Conv2d(3, 2, 1), model)
+    assert mootcourt.train(colour, (torch.rand(60, 3, 8, 8), torch.arange(60) % 3), epochs=1).test_images == 6
+
+
 def test_a_model_that_cannot_run_in_bf16_stays_in_fp32():
     model, images = Awkward("float constant").eval(), torch.rand(5, 2, 8, 8)
     assert mootcourt.accelerate(model, images).engine.precision == "fp32"

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, fx, nn
@@ -21,6 +22,11 @@ class _Tracer(fx.Tracer):
 
 def frozen_copy(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model).eval().requires_grad_(False)
+
+
+def quietly(model: nn.Module) -> Callable[[Tensor], Tensor]:
+    """A traced model prints its source when a call fails, and the trial expects some calls to."""
+    return model.forward if isinstance(model, fx.GraphModule) else model
 
 
 def fold(model: nn.Module, example: Tensor, *, fused: bool = False) -> nn.Module:
@@ -45,7 +51,7 @@ def fold(model: nn.Module, example: Tensor, *, fused: bool = False) -> nn.Module
         traced.requires_grad_(False)
         inputs = example.detach().requires_grad_()
         with torch.enable_grad():
-            found, expected = traced(inputs.clone()), plain(example.clone())
+            found, expected = quietly(traced)(inputs.clone()), plain(example.clone())
             torch.autograd.grad(found.sum(), inputs)  # Raises if a step in place overwrote what the gradient needs.
         if (found - expected).abs().max() <= 1e-2 * expected.abs().max():
             return traced
@@ -73,6 +79,8 @@ def _simplify(traced: fx.GraphModule, node: fx.Node, shapes: dict[fx.Node, tuple
         _become(node, torch.relu_, source)
     elif disposable and node.target is operator.add and shapes[source] == shapes[node]:
         _become(node, operator.iadd, *node.args)
+    elif node.op == "call_method" and node.target == "view":  # The usual way to flatten, which channels-last breaks.
+        node.target = "reshape"
     elif node.target is operator.getitem and len(shapes[source]) == 4 and (steps := _subsampling(node.args[1])):
         # A slice's gradient comes back channels-first and slows every layer before it. A pool's keeps the layout.
         _become(node, functional.avg_pool2d, source, 1, steps)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mootcourt.data.images import to_floats
-from mootcourt.engine.folding import fold
+from mootcourt.engine.folding import fold, quietly
 from mootcourt.engine.fusing import supports
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import InputError, UnmeasurableError, first_line
@@ -95,7 +95,7 @@ class FastModels:
 
     def _forward(self, inputs: Tensor) -> Tensor:
         # Each gets its own input, since some models normalise it in place.
-        return torch.stack([model(inputs.clone()).float() for model in self._copies])
+        return torch.stack([quietly(model)(inputs.clone()).float() for model in self._copies])
 
     def _in_batches(self, work: Callable[..., T], *tensors: Tensor) -> list[T]:
         count = len(tensors[0])

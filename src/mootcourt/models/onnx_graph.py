@@ -141,7 +141,10 @@ class OnnxModel(nn.Module):
             self.content = path.read_bytes()
             proto = onnx.load_model_from_string(self.content)
             metadata = {entry.key: entry.value for entry in proto.metadata_props}
-            if metadata.get("input_range") != "0,1" or any(tensor.external_data for tensor in proto.graph.initializer):
+            # Our files have none of these, and each could make the runtime open another file.
+            outside = [*proto.functions, *proto.graph.sparse_initializer]
+            outside += [tensor for tensor in proto.graph.initializer if tensor.external_data]
+            if outside or metadata.get("input_range") != "0,1":
                 raise InputError(f"{path} was not written by `mootcourt train`; other ONNX files are not supported yet")
             operators = {node.op_type for node in proto.graph.node}
             if unknown := operators - {*_OPERATORS, *_LAYERS}:
