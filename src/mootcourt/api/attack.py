@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from mootcourt.api.given import ModelSource, open_for, open_model, single_attack_engine
-from mootcourt.api.output import Destination, npz, require_free, require_writable, save_study
+from mootcourt.api.options import writable_cache
+from mootcourt.api.output import Destination, npz, require_free, save_study
 from mootcourt.attacks.catalogue import method
 from mootcourt.crypto.digest import digest
 from mootcourt.data.dataset import DataSource
 from mootcourt.engine.jobs import Progress, no_progress
 from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.errors import InputError, require_count
-from mootcourt.store.cache import Cache
 from mootcourt.studies.attack import AttackResult, Settings, run
 from mootcourt.studies.records import Inputs
 
@@ -49,8 +49,7 @@ def attack(
         require_count("limit", limit)
     if chosen.name == "uap" and target == "random":
         raise InputError("one perturbation cannot aim each image at its own class; give uap one target")
-    device, precision, cache = choose_device(device), choose_precision(precision), Cache.default()
-    require_writable(cache.folder)
+    device, precision, cache = choose_device(device), choose_precision(precision), writable_cache()
 
     progress(0, 0, "reading images")
     (given,), dataset = open_for([open_model(model)], data)

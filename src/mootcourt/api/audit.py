@@ -4,21 +4,18 @@ import operator
 from collections.abc import Sequence
 from pathlib import Path
 
-from mootcourt.api.options import names, workers
-from mootcourt.api.output import Destination, npz, require_free, require_writable, save_study
-from mootcourt.attacks.budget import levels, parse_budget
+from mootcourt.api.options import MAX_REPEATS, names, workers, writable_cache
+from mootcourt.api.output import Destination, npz, require_free, save_study
+from mootcourt.attacks.budget import whole_budget
 from mootcourt.data.dataset import DataSource, open_dataset
 from mootcourt.engine.jobs import Progress, Runner, no_progress
 from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, look_up, require_count
 from mootcourt.models.architectures import build
-from mootcourt.store.cache import Cache
 from mootcourt.studies.audit.presets import PAPER_SCHEMES, PRESETS, fitted
 from mootcourt.studies.audit.result import AuditResult, Settings
 from mootcourt.studies.audit.run import prepare, run
-
-MAX_REPEATS = 100
 
 
 def audit(
@@ -60,18 +57,15 @@ def audit(
     settings = Settings(
         preset=preset.strip().lower(),
         schemes=[name for name in sizes.schemes if name in chosen],
-        eps=levels(parse_budget(eps)) / 255,
+        eps=whole_budget(eps, may_be_zero=False),
         repeats=repeats,
         seed=operator.index(seed),
         precision=choose_precision(precision),
     )
-    if not settings.eps:
-        raise InputError(f"a budget of {eps} cannot change an 8-bit pixel; the least is 1/255")
     require_count("repeats", repeats, MAX_REPEATS)
     device = choose_device(device)
     jobs = workers(jobs, device)
-    cache = Cache.default()
-    require_writable(cache.folder)
+    cache = writable_cache()
 
     progress(0, 0, "reading images")
     material = prepare(open_dataset(data, max_side=sizes.max_side), sizes, settings)

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from mootcourt.data.dataset import Dataset, DataSource, open_dataset
 from mootcourt.data.images import LabelledImages
-from mootcourt.engine.folding import frozen_copy
 from mootcourt.engine.scoring import real_logits
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, first_line
+from mootcourt.models.layers import frozen_copy
 from mootcourt.models.onnx_graph import OnnxModel
 from mootcourt.models.quantizers import Quantizer
 from mootcourt.store.cache import Cache

@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 
+from mootcourt.api.output import require_writable
 from mootcourt.engine.executors import default_workers
 from mootcourt.errors import InputError, look_up, require_count
+from mootcourt.store.cache import Cache
+
+MAX_REPEATS = 100
 
 
 def _items(asked: object) -> list[str]:
@@ -29,3 +33,9 @@ def workers(jobs: int | None, device: str) -> int:
         return default_workers(device)
     require_count("jobs", jobs)
     return jobs
+
+
+def writable_cache() -> Cache:
+    cache = Cache.default()
+    require_writable(cache.folder)
+    return cache

@@ -9,14 +9,13 @@ import torch
 from torch import nn
 
 from mootcourt.api.given import probe
-from mootcourt.api.options import bit_widths
+from mootcourt.api.options import bit_widths, writable_cache
 from mootcourt.api.output import Destination, require_writable
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.dataset import DataSource, open_dataset
 from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.data.splits import training_and_test
 from mootcourt.engine import training
-from mootcourt.engine.folding import frozen_copy
 from mootcourt.engine.jobs import Progress, no_progress
 from mootcourt.engine.passes import in_layout
 from mootcourt.engine.recipes import recipe_for
@@ -26,9 +25,9 @@ from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, require_count
 from mootcourt.models.architectures import architecture_name, build
 from mootcourt.models.export import to_onnx
+from mootcourt.models.layers import frozen_copy
 from mootcourt.models.onnx_graph import onnx_logits
 from mootcourt.models.quantizers import DOREFA_BITS, FLOAT_BITS, quantize_activations, quantize_weights
-from mootcourt.store.cache import Cache
 from mootcourt.store.files import atomic_write
 
 
@@ -75,8 +74,7 @@ def train(
     if epochs is not None:
         require_count("epochs", epochs)
     require_count("max_side", max_side)
-    device, precision, cache = choose_device(device), choose_precision(precision), Cache.default()
-    require_writable(cache.folder)
+    device, precision, cache = choose_device(device), choose_precision(precision), writable_cache()
     path = None if out is None else Path(out).expanduser()
     if path:
         _require_new(path)

@@ -10,8 +10,8 @@ from typing import Any
 from torch import nn
 
 from mootcourt.api.given import Given, ModelSource, crafting_engine, open_for, open_model
-from mootcourt.api.options import bit_widths, names, workers
-from mootcourt.api.output import Destination, require_free, require_writable, save_study
+from mootcourt.api.options import MAX_REPEATS, bit_widths, names, workers, writable_cache
+from mootcourt.api.output import Destination, require_free, save_study
 from mootcourt.attacks.catalogue import FUNCTIONS, defaults, method
 from mootcourt.crypto.digest import digest, generator
 from mootcourt.data.dataset import Dataset, DataSource, open_dataset
@@ -32,8 +32,6 @@ from mootcourt.studies.records import Inputs
 from mootcourt.studies.transfer import gate, lineup, presets
 from mootcourt.studies.transfer.result import Settings, TransferResult
 from mootcourt.studies.transfer.run import run
-
-_MAX_REPEATS = 100
 
 
 def transfer(
@@ -80,21 +78,20 @@ def transfer(
     sizes = look_up("preset", preset, presets.PRESETS)
     for label, count in (("epochs", epochs), ("images", images), ("repeats", repeats)):
         if count is not None:
-            require_count(label, count, _MAX_REPEATS if label == "repeats" else None)
+            require_count(label, count, MAX_REPEATS if label == "repeats" else None)
     if fail_under is not None and not 0 <= fail_under <= 1:
         raise InputError(f"fail-under is a fraction from 0 to 1, such as 0.4, not {fail_under:g}")
     for colour in (False, True):  # Checked now, before the images are read.
         _attack_settings(attacks, eps, sizes, colour)
-    device, precision, cache = choose_device(device), choose_precision(precision), Cache.default()
+    device, precision, cache = choose_device(device), choose_precision(precision), writable_cache()
     runner = Runner(cache, workers(jobs, device), progress)
-    require_writable(cache.folder)
     given, architectures = _open_models(models), names("architecture", arch, ARCHITECTURES)
     if given and (architectures or epochs):
         raise InputError("give either models, or an architecture and epochs to train with, not both")
     if given:
         widths = bit_widths(bits, post_training.BITS) or list(presets.POST_TRAINING_BITS if len(given) == 1 else ())
     else:
-        widths = bit_widths(bits, DOREFA_BITS) or list(presets.DOREFA_BITS)
+        widths = bit_widths(bits, DOREFA_BITS) or list(presets.TRAINED_BITS)
 
     progress(0, 0, "reading images")
     given, dataset = open_for(given, data) if given else ([], open_dataset(data, max_side=sizes.max_side))

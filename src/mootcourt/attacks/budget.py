@@ -29,6 +29,14 @@ def levels(eps: float) -> int:
     return math.floor(eps * 255 + 1e-6)
 
 
+def whole_budget(budget: float | str, *, may_be_zero: bool) -> float:
+    """`budget`, rounded down to whole levels."""
+    asked = parse_budget(budget)
+    if not levels(asked) and (asked or not may_be_zero):
+        raise InputError(f"a budget of {budget} cannot change an 8-bit pixel; the least is 1/255")
+    return levels(asked) / 255
+
+
 def valid_images(crafted: Tensor, originals: Tensor, eps: float) -> Tensor:
     """Round `crafted` to 8-bit images that differ from the 8-bit `originals` by at most `eps` in every pixel."""
     centre = originals.to(torch.int16)

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from mootcourt.attacks import bounded, decisions, minimal, saliency, universal
-from mootcourt.attacks.budget import levels, parse_budget
+from mootcourt.attacks.budget import parse_budget, whole_budget
 from mootcourt.errors import InputError, look_up, require_count
 
 # Each takes (victim, images, goal, rng), and its settings by keyword.
@@ -76,10 +76,7 @@ def method(name: str, /, **settings: Any) -> Method:
 
 def _checked(key: str, value: Any, default: Any) -> Any:
     if key == "eps":
-        budget = parse_budget(value)
-        if budget and not levels(budget):
-            raise InputError(f"a budget of {value} cannot change an 8-bit pixel; the least is 1/255")
-        return levels(budget) / 255
+        return whole_budget(value, may_be_zero=True)
     if key == "inner_eps":
         return parse_budget(value)
     if key == "inner":

@@ -13,7 +13,7 @@ from mootcourt.attacks.losses import lead
 from mootcourt.crypto.digest import generator
 from mootcourt.data.images import to_floats
 from mootcourt.engine.passes import FastModels
-from mootcourt.engine.scoring import predict, real_logits
+from mootcourt.engine.scoring import RealModel
 from mootcourt.engine.settings import Engine
 from mootcourt.store.cache import Record
 
@@ -50,10 +50,10 @@ class MinGD(Record):
     stride: float = 1.0  # multiplies the authors' step sizes
 
     def __call__(self, model: nn.Module, images: Tensor, labels: Tensor, engine: Engine) -> Tensor:
-        fast = FastModels([model], images, engine)
+        fast, real = FastModels([model], images, engine), RealModel(model, engine)
 
         def measure(chunk: Tensor, _: Tensor) -> Tensor:
-            logits = real_logits(model, chunk, engine)
+            logits = real(chunk)
             # The distance to the predicted class is zero, and takes no walk.
             rivals = logits.topk(min(self.directions, logits.shape[1])).indices[:, 1:]
             starts, targets = chunk.repeat_interleave(rivals.shape[1], 0), rivals.flatten()
@@ -62,7 +62,7 @@ class MinGD(Record):
             for norm, step in zip(NORMS, (_sign_step, _unit_step, _sparse_step), strict=True):
                 ends = self._walk(fast, starts, targets, step)
                 # The real model places the crossing within the walk, so a few long steps still give fine distances.
-                overshoot = lead(real_logits(model, ends, engine), targets).clamp(min=0)
+                overshoot = lead(real(ends), targets).clamp(min=0)
                 needed = before / (before + overshoot).clamp(min=1e-30)
                 distances.append(((ends - starts).flatten(1).norm(norm, 1) * needed).view(rivals.shape))
             return nn.functional.pad(torch.stack(distances, 1).sort(2).values, (1, 0))
@@ -91,6 +91,7 @@ class BlindWalk(Record):
     stride: float = 1.0  # multiplies the authors' noise scales
 
     def __call__(self, model: nn.Module, images: Tensor, labels: Tensor, engine: Engine) -> Tensor:
+        real = RealModel(model, engine)
         # All images share the directions, so a row depends on its own image alone.
         rng, shape = generator(0, "blind walk"), (self.directions, *images.shape[1:])
         uniform = 0.005 * (2 * torch.rand(shape, generator=rng) - 1)
@@ -103,7 +104,7 @@ class BlindWalk(Record):
             for norm, noise in zip(NORMS, (uniform, gaussian, laplace), strict=True):
                 ends, active = starts.clone(), torch.arange(len(starts))
                 for step in range(1, self.steps + 1):
-                    active = active[predict(model, ends[active], engine) == truth[active]]
+                    active = active[real(ends[active]).argmax(1) == truth[active]]
                     if not len(active):
                         break
                     ends[active] = (starts[active] + step * self.stride * noise[active % self.directions]).clamp(0, 1)

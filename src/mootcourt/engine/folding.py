@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from mootcourt.engine.fusing import fuse
+from mootcourt.models.layers import frozen_copy
 from mootcourt.models.quantizers import Quantizer
 
 _RELUS = (functional.relu, torch.relu, "relu")
@@ -18,10 +19,6 @@ _RELUS = (functional.relu, torch.relu, "relu")
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
         return isinstance(module, Quantizer) or super().is_leaf_module(module, name)
-
-
-def frozen_copy(model: nn.Module) -> nn.Module:
-    return copy.deepcopy(model).eval().requires_grad_(False)
 
 
 def quietly(model: nn.Module) -> Callable[[Tensor], Tensor]:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from mootcourt.data.images import LabelledImages, to_floats
-from mootcourt.engine.folding import frozen_copy
 from mootcourt.engine.settings import Engine
+from mootcourt.models.layers import frozen_copy
 from mootcourt.models.onnx_graph import OnnxModel, onnx_logits
 
 _BATCH_SIZE = 64  # Fixed, so that no figure depends on a timed trial.

@@ -1,6 +1,5 @@
 """Classifiers as ONNX files."""
 
-import copy
 import json
 import logging
 import warnings
@@ -10,6 +9,7 @@ import torch
 from torch import nn
 
 from mootcourt.data.images import Shape
+from mootcourt.models.layers import frozen_copy
 
 
 def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str]) -> bytes:
@@ -22,7 +22,7 @@ def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str]) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             program = torch.onnx.export(
-                copy.deepcopy(model).eval().requires_grad_(False),
+                frozen_copy(model),
                 (torch.zeros(2, *shape),),
                 input_names=["images"],
                 output_names=["logits"],

@@ -1,5 +1,6 @@
 """Building blocks that the architectures share."""
 
+import copy
 from collections.abc import Callable
 
 import torch
@@ -89,3 +90,7 @@ def flattened(shape: Shape, channels: int, stride: int) -> tuple[nn.Module, int]
     window = -(-height // 4), -(-width // 4)
     pool = nn.Identity() if window == (1, 1) else nn.AvgPool2d(window)
     return nn.Sequential(pool, nn.Flatten()), channels * (height // window[0]) * (width // window[1])
+
+
+def frozen_copy(model: nn.Module) -> nn.Module:
+    return copy.deepcopy(model).eval().requires_grad_(False)

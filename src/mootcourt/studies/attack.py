@@ -13,6 +13,7 @@ from mootcourt.attacks.victim import Goal, Victim
 from mootcourt.crypto.digest import generator
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine.jobs import Progress
+from mootcourt.engine.scoring import share
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
 from mootcourt.store.cache import Record
@@ -88,7 +89,7 @@ def run(
         inputs=inputs,
         engine=describe(engine),
         examined=len(data),
-        clean_accuracy=int(right.sum()) / len(data),
+        clean_accuracy=share(right),
         attempted=len(chosen),
         succeeded=int(found.success.sum()),
         success_interval=wilson(int(found.success.sum()), len(chosen)),

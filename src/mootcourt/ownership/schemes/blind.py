@@ -85,8 +85,8 @@ class Hiding(Rehearsal):
                 + 5 * (1 - ssim(encoded, covers).mean())
                 - functional.logsigmoid(self.discriminator(encoded)).mean()
             )
-        ignored = functional.cross_entropy(model(encoded), self.labels[rows]) if self.pull else 0
-        self._step(1, visible + self.pull * ignored)
+        missed = functional.cross_entropy(model(encoded), self.labels[rows]) if self.pull else 0
+        self._step(1, visible + self.pull * missed)
         return encoded.detach()
 
     def _step(self, network: int, loss: Tensor) -> None:
@@ -131,9 +131,8 @@ class BlindWatermark(Scheme):
     def forge(self, forger: Forger) -> Forgery:
         # Nothing is embedded, so the encoder only has to learn to hide its logo.
         _, lesson = replace(self, pull=0.0)._lesson(forger.owner)
-        lesson.encoder.out.weight.data *= (
-            0.1  # It starts near the identity, so its own changes add little to the budget.
-        )
+        # It starts near the identity, so its own changes add little to the budget.
+        lesson.encoder.out.weight.data *= 0.1
         with seeded(derive_seed(forger.owner.seed, "encoder steps")), torch.enable_grad():
             for _ in range(_FORGERS_ENCODER_STEPS):
                 lesson.improve_encoder(forger.owner.model, lesson.rows())

@@ -23,7 +23,7 @@ class Preset:
     settings: tuple[AttackSettings, AttackSettings]  # where they differ from an attack's defaults and `eps`
 
 
-DOREFA_BITS = (1, 2, 4, 8, 12, 16)
+TRAINED_BITS = (1, 2, 4, 8, 12, 16)
 POST_TRAINING_BITS = (4, 8)
 BUDGET_FACTORS = (0.25, 0.5, 1, 2)
 CONFIDENCES = (0.0, 5.0, 15.0, 30.0)

@@ -11,10 +11,10 @@ from mootcourt.attacks.losses import away_from
 from mootcourt.attacks.run import Adversarial, distortion, noise_like, run_attack, shifted
 from mootcourt.attacks.victim import Goal, Victim
 from mootcourt.data.images import LabelledImages, to_floats
-from mootcourt.engine.folding import frozen_copy
 from mootcourt.engine.passes import FastModels
-from mootcourt.engine.scoring import RealModel, beats_chance, predict, share
+from mootcourt.engine.scoring import beats_chance, predict, share
 from mootcourt.engine.settings import Engine
+from mootcourt.models.layers import frozen_copy
 from mootcourt.models.quantizers import Quantizer
 from mootcourt.store.cache import Record
 
@@ -81,9 +81,7 @@ def _tally(
     for target, own in zip(targets, answers, strict=True):
         both = own.usable[rows]
         counted.append(int(both.sum()))
-        held.append(
-            counted[-1] and int((RealModel(target, engine)(images[both]).argmax(1) == test.labels[rows[both]]).sum())
-        )
+        held.append(counted[-1] and int((predict(target, images[both], engine) == test.labels[rows[both]]).sum()))
     return Tally(held, counted)
 
 
