@@ -39,6 +39,7 @@ def transfer(
     data: DataSource | None = None,
     *,
     arch: str | Sequence[str] = (),
+    controls: str | Sequence[str] = (),
     bits: str | int | Sequence[int] = (),
     attacks: str | Sequence[str] | Mapping[str, Mapping[str, Any]] = (),
     eps: float | str | None = None,
@@ -60,6 +61,7 @@ def transfer(
     Args:
         models: Your own, as in `attack`; a mapping gives them names. Without any, the study trains its own.
         arch: The architectures to train.
+        controls: Those of them to train control models for. The default is all.
         bits: The widths of the versions: DoReFa for `arch`, and post-training quantization for `models`.
         attacks: Names, or a mapping from each name to its settings.
         eps: The budget of every attack that has one.
@@ -86,7 +88,7 @@ def transfer(
     device, precision, cache = choose_device(device), choose_precision(precision), writable_cache()
     runner = Runner(cache, workers(jobs, device), progress)
     given, architectures = _open_models(models), names("architecture", arch, ARCHITECTURES)
-    if given and (architectures or epochs):
+    if given and (architectures or controls or epochs):
         raise InputError("give either models, or an architecture and epochs to train with, not both")
     if given:
         widths = bit_widths(bits, post_training.BITS) or list(presets.POST_TRAINING_BITS if len(given) == 1 else ())
@@ -98,10 +100,12 @@ def transfer(
     attacked = (images or sizes.images) * (repeats or sizes.repeats)
     learn, test = _parts(dataset, bool(given), sizes, attacked, seed)
     colour = test.shape[0] == 3
+    architectures = [] if given else architectures or list(sizes.architectures[colour])
     settings = Settings(
         preset=preset.strip().lower(),
         given_models=[digest(each.model) for each in given],
-        architectures=[] if given else architectures or list(sizes.architectures[colour]),
+        architectures=architectures,
+        controls=names("architecture of this study", controls, architectures) or architectures,
         bits=widths,
         epochs=None if given else epochs or sizes.epochs,
         attacks=_attack_settings(attacks, eps, sizes, colour),
@@ -194,7 +198,7 @@ def _train(
     engine = study_engine(
         [build("resnet20", data.shape, len(data.classes))], data.images, device, settings.precision, cache
     )
-    return lineup.trained(recipes, settings.bits, data, engine, settings.seed)
+    return lineup.trained(recipes, settings.bits, settings.controls, data, engine, settings.seed)
 
 
 def _enter(

@@ -54,6 +54,9 @@ def transfer(
     ] = None,
     data: Data = None,
     arch: Annotated[list[str] | None, Option(help="An architecture to train; may be repeated.")] = None,
+    controls: Annotated[
+        list[str] | None, Option(help="Train control models for this architecture only; may be repeated.")
+    ] = None,
     bits: Annotated[
         list[str] | None, Option(help="Widths, such as 1,2,4: DoReFa, or post-training for given models.")
     ] = None,
@@ -80,6 +83,7 @@ def transfer(
             models or (),
             data,
             arch=arch or (),
+            controls=controls or (),
             bits=",".join(bits or ()),
             attacks=attack or (),
             eps=eps,

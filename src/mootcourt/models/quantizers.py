@@ -39,8 +39,8 @@ def activation(bits: int) -> nn.Module:
 
 def dorefa_weights(weights: Tensor, bits: int) -> Tensor:
     if bits == 1:
-        scale = weights.detach().abs().mean()
-        return torch.where(weights >= 0, scale, -scale) + (weights - weights.detach())
+        fixed = weights.detach()
+        return fixed.abs().mean().copysign(fixed) + (weights - fixed)
     squashed, steps = weights.tanh(), (1 << bits) - 1
     return round_through(squashed * (steps / 2 / squashed.abs().max()) + steps / 2) * (2 / steps) - 1
 

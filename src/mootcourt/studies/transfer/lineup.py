@@ -38,18 +38,23 @@ class Lineup:
 
 
 def trained(
-    recipes: dict[str, Recipe], widths: Sequence[int], data: LabelledImages, engine: Engine, seed: int
+    recipes: dict[str, Recipe],
+    widths: Sequence[int],
+    controlled: Sequence[str],
+    data: LabelledImages,
+    engine: Engine,
+    seed: int,
 ) -> Lineup:
-    """Each architecture in float and at each width, every one trained from scratch."""
+    """Each architecture in float and at each width, and the controls of some; every one trained from scratch."""
     lineup = Lineup([], [])
     exact = replace(engine, precision="fp32")  # bf16's rounding would move activations between levels.
     for family, recipe in recipes.items():
         versions: list[tuple[str, Kind, int | None]] = [
             ("float", "float", None),
             *((f"{bits}-bit", "dorefa", bits) for bits in widths),
-            ("retrained", "retrained", None),
-            ("quantized layout", "layout", FLOAT_BITS),
         ]
+        if family in controlled:
+            versions += [("retrained", "retrained", None), ("quantized layout", "layout", FLOAT_BITS)]
         entrants = []
         for label, kind, bits in versions:
             job = Job("training", train_new, family, data, recipe, engine, derive_seed(seed, family, label), bits)

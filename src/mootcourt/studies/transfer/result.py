@@ -95,6 +95,7 @@ class Settings:
     preset: str
     given_models: list[str]  # digests
     architectures: list[str]
+    controls: list[str]  # the architectures that have trained controls
     bits: list[int]
     epochs: int | None
     attacks: dict[str, dict[str, Any]]
