@@ -6,8 +6,8 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/mootcourt audit --out runs/demo
 
-test: .venv/installed-dev
-	$(BIN)/pytest
+test: .venv/installed-dev .venv/mlserver/installed
+	MLSERVER=$(CURDIR)/.venv/mlserver/bin/mlserver $(BIN)/pytest
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -26,6 +26,12 @@ bench: .venv/installed-peers
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@
+
+# The tests' inference server pins old libraries, so it lives apart. It needs a Python below 3.13; without one, its tests skip.
+.venv/mlserver/installed: | .venv/installed
+	$(PYTHON) -m venv .venv/mlserver
+	-.venv/mlserver/bin/pip install --quiet --no-compile "mlserver>=1.7" "uvloop<0.22"
 	touch $@
 
 # torchattacks and adv-lib ask for torchvision and more, which the attacks that we time do not use.

@@ -17,6 +17,15 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).parents[2] / "shared"
+_AWS = {
+    "ACCESS_KEY_ID": "dummy",
+    "SECRET_ACCESS_KEY": "dummy",
+    "DEFAULT_REGION": "us-east-1",
+    "EC2_METADATA_DISABLED": "true",
+    "ENDPOINT_URL": "http://127.0.0.1:9",
+    "CONFIG_FILE": os.devnull,
+    "SHARED_CREDENTIALS_FILE": os.devnull,
+}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,10 +35,24 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_real_aws():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in _AWS.items():
+            patch.setenv(f"AWS_{name}", value)
+        yield
+
+
+def needs(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
 @pytest.fixture(scope="session")
 def shared():
-    if not SHARED.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the data sets in ../shared")
+    needs(SHARED.is_dir(), "the data sets in ../shared")
     return SHARED
 
 
@@ -67,6 +90,12 @@ def owner(parts):
 def innocent(parts):
     """Shares neither architecture, images nor seed with `owner`."""
     return _trained("inception-small", parts["innocent"], 5)
+
+
+@pytest.fixture(scope="session")
+def tested(parts):
+    """Images and labels that no model here has learnt."""
+    return parts["test"].images, parts["test"].labels
 
 
 @pytest.fixture

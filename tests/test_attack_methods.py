@@ -206,14 +206,14 @@ class Blunt(nn.Module):
 @pytest.mark.parametrize("blunt", [torch.round, torch.detach])
 def test_dead_gradients_are_an_error_and_queries_still_work(blunt, owner):
     model, data = nn.Sequential(Blunt(blunt), owner.model), (owner.unseen.images[:8], owner.unseen.labels[:8])
-    with pytest.raises(UnmeasurableError, match="hopskipjump need none"):
+    with pytest.raises(UnmeasurableError, match=r"(gradients are zero|cannot differentiate).*square need none"):
         mootcourt.attack(model, data, "pgd")
     assert mootcourt.attack(model, data, "square", eps=0.3, steps=100).succeeded
 
 
 def test_nothing_to_attack_is_not_zero_percent(linear):
     with pytest.raises(UnmeasurableError, match="none of the 1 images"):
-        mootcourt.attack(linear(torch.zeros(2, 64), [1, 0]), (GREY, [1]), "fgsm")
+        mootcourt.attack(linear(torch.cat([W, 0 * W]), [99, 0]), (GREY, [1]), "fgsm")
 
 
 @pytest.mark.parametrize(
@@ -229,17 +229,9 @@ def test_nothing_to_attack_is_not_zero_percent(linear):
         ({"target": "zebra"}, "unknown target"),
         ({"data": (GREY.repeat(1, 3, 1, 1), [0])}, r"images shaped \(3, 8, 8\)"),
         ({"data": (GREY, [5])}, "2 outputs"),
-        ({"model": __file__}, "not an .onnx file"),
+        ({"model": __file__}, "not an .onnx or .tflite file"),
     ],
 )
 def test_bad_input_names_its_cause(options, cause, linear):
     with pytest.raises(InputError, match=cause):
         mootcourt.attack(**{"model": linear(torch.cat([W, -W])), "data": (GREY, [0]), **options})
-
-
-def test_foreign_and_damaged_files_are_refused(shared, owner, tmp_path):
-    with pytest.raises(InputError, match="not written by `mootcourt train`"):
-        mootcourt.attack(shared / "models/resnet20.onnx")
-    (tmp_path / "cut.onnx").write_bytes(to_onnx(owner.model, owner.data.shape, owner.data.classes)[:5000])
-    with pytest.raises(InputError, match=r"cannot read .*cut\.onnx"):
-        mootcourt.attack(tmp_path / "cut.onnx")

@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 import numpy as np
 import pytest
 import torch
+from servers import Inference, serving
 
 import mootcourt
 from mootcourt import InputError, UnmeasurableError
@@ -19,7 +20,7 @@ from mootcourt.engine.training import train_new
 from mootcourt.ownership.forging import Attack
 from mootcourt.report import audit_words
 from mootcourt.studies.audit import presets, steps
-from mootcourt.studies.audit.plan import Plan, deal
+from mootcourt.studies.audit.plan import Guests, Plan, deal
 
 SHORT = Recipe(epochs=2, rate=0.05, batch_size=32)
 TINY = replace(
@@ -211,7 +212,7 @@ def images_behind(job):
 @pytest.mark.parametrize("name", ["quick", "standard", "paper"])
 def test_the_parties_share_no_images_models_or_seeds(name, sample):
     preset = presets.PRESETS[name]
-    plan = Plan(deal(sample[::10], preset, 0), preset, presets.PAPER_SCHEMES, 16 / 255, Engine(), 0)
+    plan = Plan(deal(sample[::10], preset, 0), preset, presets.PAPER_SCHEMES, 16 / 255, Engine(), 0, Guests())
     assert not set(preset.suspects) & {preset.source, *preset.peers}
     seeds = [model.job.arguments[-1] for model in plan.models if model.job.function is train_new]
     assert len(set(seeds)) == len(plan.models)
@@ -221,3 +222,54 @@ def test_the_parties_share_no_images_models_or_seeds(name, sample):
         groups = [images_behind(scheme.forged[16 / 255].claim), images_behind(scheme.calibration), suspects, test]
         assert all(groups)
         assert len(set().union(*groups)) == sum(map(len, groups))
+
+
+@pytest.fixture(scope="module")
+def two_splits(sample, tmp_path_factory):
+    """Three of the sample's ten classes."""
+    chosen = sample[torch.isin(sample.labels, torch.tensor([1, 4, 8]))][::4]
+    path, images, labels = tmp_path_factory.mktemp("data") / "d.npz", chosen.images.numpy(), chosen.labels.numpy()
+    np.savez(
+        path,
+        x_train=images[::3],
+        y_train=labels[::3],
+        x_val=images[1::3],
+        y_val=labels[1::3],
+        x_test=images[2::3],
+        y_test=labels[2::3],
+    )
+    return path
+
+
+def test_a_remote_suspect_is_accused_with_its_confidences_and_honest_di_as_the_control(data, innocent, tmp_path):
+    images, labels = data[0], [int(name[-1]) for name in data[1]]
+    with serving(stand_in := Inference(innocent)) as address:
+        options = {**OPTIONS, "repeats": 1, "suspects": f"{address}/v2/models/m"}
+        with pytest.raises(InputError, match=r"di needs gradients.*di-blind-walk"):
+            mootcourt.audit((images, labels), schemes="di", **options)
+        result = mootcourt.audit((images, labels), schemes="adi", out=tmp_path, **options)
+    assert list(result.schemes) == ["adi", "di-blind-walk"]
+    (verdict,), exhibit = result.schemes["adi"].suspects, result.exhibits["adi"]
+    said, claimed = innocent(exhibit.images / 255).softmax(1).detach(), torch.tensor([1, 4, 8])[exhibit.labels]
+    assert verdict.forged.score == pytest.approx(float((said.argmax(1) == claimed).float().mean()))
+    assert verdict.confidence.claimed_class_after == pytest.approx(float(said[range(20), claimed].mean()), abs=0.03)
+    assert verdict.confidence.true_class_before > verdict.confidence.true_class_after + 0.2
+    assert result.given[0].queries.sent <= sum(stand_in.batches)
+    assert len(result.schemes["di-blind-walk"].suspects[0].honest.disputes) == 1
+    assert "sure of truth, before" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("form", "schemes"), [("file", "all"), ("module", "adi")])
+def test_your_own_model_can_be_the_source(form, schemes, two_splits, owner, tmp_path):
+    class Mine(torch.nn.Sequential):
+        """The cache would not rebuild this class."""
+
+    source = Path(__file__).with_name("models") / "vgg-dynamic.tflite" if form == "file" else Mine(owner.model)
+    result = mootcourt.audit(two_splits, source=source, schemes=schemes, **{**OPTIONS, "repeats": 1}, out=tmp_path)
+    own = next(model for model in result.models if model.role == "accuser's source")
+    assert (own.architecture, own.accuracy > 0.85) == (result.given[0].name, True)
+    assert result.unseen_from_test_split
+    honest = result.schemes["adi"].honest
+    assert honest.source > honest.innocent.score
+    assert honest.source_accuracy > 0.8
+    assert all(dispute.suspect_accuracy > 0.8 for dispute in honest.stolen.disputes)

@@ -11,7 +11,7 @@ from mootcourt.engine.folding import fold
 from mootcourt.engine.fusing import FusedConv, supports
 from mootcourt.models.architectures import ARCHITECTURES, build
 from mootcourt.models.export import to_onnx
-from mootcourt.models.onnx_graph import onnx_logits
+from mootcourt.models.sources.onnx_file import OnnxRuntime
 
 SMALL = [name for name in ARCHITECTURES if name.endswith("-small")]
 
@@ -57,7 +57,7 @@ def test_building_is_seeded_and_leaves_the_global_generator_alone():
 @pytest.mark.parametrize("name", ["resnet20", "lenet-small", "mobilenet-small"])
 def test_onnxruntime_agrees_at_any_batch_size(name, sample):
     model, images = build(name, sample.shape, 10), sample.images[:65]
-    found = onnx_logits(to_onnx(model, sample.shape, sample.classes), images)
+    found = OnnxRuntime(to_onnx(model, sample.shape, sample.classes))(to_floats(images))
     torch.testing.assert_close(found, model(to_floats(images)), atol=1e-4, rtol=1e-3)
 
 
@@ -66,7 +66,7 @@ def test_train_writes_a_model_that_works_on_new_images(parts, tmp_path):
     trained = mootcourt.train("vgg-small", (data.images, data.labels), epochs=3, out=path)
     assert (trained.training_images, trained.test_images) == (1350, 150)
     assert (
-        onnx_logits(path.read_bytes(), parts["test"].images).argmax(1) == parts["test"].labels
+        OnnxRuntime(path.read_bytes())(to_floats(parts["test"].images)).argmax(1) == parts["test"].labels
     ).float().mean() > 0.65
     assert json.loads({each.key: each.value for each in onnx.load(path).metadata_props}["classes"]) == list(
         "0123456789"

@@ -7,14 +7,11 @@ from torch import nn
 import mootcourt
 from mootcourt import InputError
 from mootcourt.crypto.digest import digest
-from mootcourt.data.images import to_floats
 from mootcourt.engine.recipes import recipe_for
 from mootcourt.engine.scoring import accuracy, predict, share
 from mootcourt.engine.settings import Engine
-from mootcourt.models.architectures import ARCHITECTURES, build, seeded
-from mootcourt.models.export import to_onnx
+from mootcourt.models.architectures import build, seeded
 from mootcourt.models.layers import Residual
-from mootcourt.models.onnx_graph import OnnxModel, onnx_logits
 from mootcourt.models.post_training import quantize
 from mootcourt.models.quantizers import activation, dorefa_weights, settle_weights, weighted_layers
 
@@ -111,29 +108,6 @@ def test_a_norm_is_not_folded_into_a_convolution_that_others_read():
             each.train()(images)
         expected = each.eval()(images)
         assert (quantize(each, 8, images)(images) - expected).norm() < 0.1 * expected.norm()
-
-
-EXPORTED = [name for name in ARCHITECTURES if name.endswith("-small")] + ["resnet20", "resnet20-preact", "cifar-a"]
-
-
-@pytest.mark.parametrize(
-    ("name", "bits"), [*((name, None) for name in EXPORTED), ("mnist-a", 2), ("cifar-a", 16), ("vgg-small", 12)]
-)
-def test_our_files_open_with_the_same_answers_and_gradients(name, bits, sample, tmp_path):
-    model, images = (
-        settle_weights(build(name, sample.shape, 10, bits=bits)),
-        to_floats(sample.images[:3]).requires_grad_(),
-    )
-    for _ in range(30):
-        model.train()(images)
-    (tmp_path / "m.onnx").write_bytes(to_onnx(model.eval(), sample.shape, sample.classes))
-    opened = OnnxModel(tmp_path / "m.onnx")
-    expected = model(images)
-    for found in (opened(images), onnx_logits(opened.content, images.detach())):
-        assert (found - expected).norm() < 0.02 * expected.norm()
-    ours, theirs = (torch.autograd.grad(each(images)[:, 0].sum(), images)[0].flatten() for each in (opened, model))
-    assert torch.cosine_similarity(ours, theirs, 0, 1e-30) > 0.95
-    assert (opened.classes, opened.shape) == (sample.classes, sample.shape)
 
 
 def test_dorefa_training_learns(parts, tmp_path):

@@ -12,6 +12,7 @@ from mootcourt import InputError, UnmeasurableError
 from mootcourt.engine import jobs
 from mootcourt.engine.scoring import predict
 from mootcourt.engine.settings import Engine
+from mootcourt.models import post_training
 from mootcourt.models.export import to_onnx
 from mootcourt.studies.statistics import prediction_interval, wilson
 from mootcourt.studies.transfer import analysis
@@ -99,14 +100,26 @@ def test_one_model_is_compared_with_its_post_training_copies(pair, owner):
     assert result.gradient_cosine[0][2] > 0.8
 
 
-def test_a_model_at_chance_is_unmeasured_and_never_robust(pair, owner, innocent, linear, tmp_path):
-    constant = linear(torch.zeros(10, 784), torch.arange(10))
-    result = pair([owner.model, innocent, constant], fail_under=0)
-    assert [row[2] for row in result.attacks["fgsm"].adversarial_accuracy] == [None] * 3
-    assert result.gate.outcome == "unmeasured"
+def test_a_model_at_chance_is_refused_and_never_robust(pair, owner, innocent, linear):
+    with pytest.raises(UnmeasurableError, match=r"Sequential \(3\) cannot be studied: .* near chance"):
+        pair([owner.model, innocent, linear(torch.zeros(10, 784), torch.arange(10))])
+
+
+def test_a_copy_at_chance_is_unmeasured_and_never_robust(pair, owner, monkeypatch, linear, tmp_path):
+    monkeypatch.setattr(post_training, "quantize", lambda *_: linear(torch.zeros(10, 784), torch.arange(10)))
     with pytest.raises(UnmeasurableError, match="no two models"):
-        pair([owner.model, constant], out=tmp_path)
+        pair([owner.model], bits=2, fail_under=0, out=tmp_path)
+    saved = json.loads((tmp_path / "result.json").read_text())
+    assert [row[1] for row in saved["attacks"]["fgsm"]["adversarial_accuracy"]] == [None] * 2
+    assert saved["gate"]["outcome"] == "unmeasured"
     assert "could not be measured" in (tmp_path / "report.html").read_text()
+
+
+def test_controls_can_be_kept_to_one_architecture(parts):
+    options = {**OPTIONS, "arch": "lenet-small,nin-small", "bits": 8, "attacks": "fgsm"}
+    result = mootcourt.transfer(data=arrays(parts["owner"]), controls="lenet-small", **options)
+    assert [model.family for model in result.controls if model.kind == "retrained"] == ["lenet-small"]
+    assert list(result.attacks["fgsm"].attribution) == ["lenet-small"]
 
 
 def test_the_gates(pair, owner, tmp_path):

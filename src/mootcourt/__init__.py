@@ -9,25 +9,31 @@ if TYPE_CHECKING:
     from mootcourt.api.accelerate import accelerate
     from mootcourt.api.attack import attack
     from mootcourt.api.audit import audit
+    from mootcourt.api.inspect import inspect
     from mootcourt.api.train import Trained, train
     from mootcourt.api.transfer import transfer
     from mootcourt.engine.passes import FastModels
+    from mootcourt.models.opening import Model
     from mootcourt.studies.attack import AttackResult
     from mootcourt.studies.audit.result import AuditResult
+    from mootcourt.studies.inspection import InspectResult
     from mootcourt.studies.transfer.result import TransferResult
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AttackResult",
     "AuditResult",
     "FastModels",
     "InputError",
+    "InspectResult",
+    "Model",
     "Trained",
     "TransferResult",
     "UnmeasurableError",
     "accelerate",
     "attack",
     "audit",
+    "inspect",
     "train",
     "transfer",
 ]
@@ -37,11 +43,14 @@ _HOMES = {
     "AttackResult": "studies.attack",
     "AuditResult": "studies.audit.result",
     "FastModels": "engine.passes",
+    "InspectResult": "studies.inspection",
+    "Model": "models.opening",
     "Trained": "api.train",
     "TransferResult": "studies.transfer.result",
     "accelerate": "api.accelerate",
     "attack": "api.attack",
     "audit": "api.audit",
+    "inspect": "api.inspect",
     "train": "api.train",
     "transfer": "api.transfer",
 }

@@ -1,7 +1,10 @@
 """The failures that a user can act on. Each message is one line that names the cause."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,6 +20,26 @@ class UnmeasurableError(RuntimeError):
 
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
+
+
+@contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Name the file in any failure. Decoders raise many unrelated types on damaged input."""
+    try:
+        yield
+    except (InputError, UnmeasurableError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"cannot read {what}: {cause}") from error
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    """Import a library that only an extra installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f'this needs {error.name}; in your clone, run: pip install ".[{extra}]"') from None
 
 
 def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:

@@ -1,18 +1,19 @@
 """`mootcourt.attack`."""
 
 import operator
-from pathlib import Path
 from typing import Any
 
-from mootcourt.api.given import ModelSource, open_for, open_model, single_attack_engine
+from mootcourt.api.given import crafting_engine, load_for, on_all_cores
 from mootcourt.api.options import writable_cache
-from mootcourt.api.output import Destination, npz, require_free, save_study
-from mootcourt.attacks.catalogue import method
-from mootcourt.crypto.digest import digest
-from mootcourt.data.dataset import DataSource
+from mootcourt.api.output import Destination, free_folder, npz, save_study
+from mootcourt.attacks.catalogue import alternatives, method
+from mootcourt.crypto.digest import generator
+from mootcourt.data.dataset import DataSource, list_dataset
+from mootcourt.data.splits import at_most
 from mootcourt.engine.jobs import Progress, no_progress
 from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.errors import InputError, require_count
+from mootcourt.models.opening import ModelSource, open_model
 from mootcourt.studies.attack import AttackResult, Settings, run
 from mootcourt.studies.records import Inputs
 
@@ -34,7 +35,8 @@ def attack(
     """Attack the images that a model gets right. The result's `examples` holds the 8-bit outcome for each.
 
     Args:
-        model: A module from N×C×H×W floats in [0,1] to logits, or an ONNX file that `train` wrote.
+        model: A module from N×C×H×W floats in [0,1] to logits, a file, a name such as `hf:OWNER/NAME`, an
+            address, or a `Model`. docs/models.md lists them.
         data: As in `audit`. Where it has a test split, only that is used.
         attack: `fgsm`, `pgd`, `mi-di`, `jsma`, `uap`, `cw`, `ddn`, `boundary`, `hopskipjump` or `square`.
         target: A class to aim for, by name or position; or `random`, for a wrong class drawn for each image.
@@ -52,12 +54,16 @@ def attack(
     device, precision, cache = choose_device(device), choose_precision(precision), writable_cache()
 
     progress(0, 0, "reading images")
-    (given,), dataset = open_for([open_model(model)], data)
-    images = dataset.data[dataset.is_test] if dataset.is_test.any() else dataset.data
-    inputs = Inputs.of(dataset, dataset.data, {"test": images})
+    opened, listing = open_model(model), list_dataset(data)
+    loaded = load_for([opened], listing, at_most(limit, listing.test_rows(), generator(seed, "images")))
+    (given,), images = loaded.models, loaded.dataset.data
+    given.require_skill()
+    if chosen.eps != 0:
+        given.require(chosen.needs, chosen.name, alternatives(given.facts.access))
+    inputs = Inputs.of(listing.name, len(listing), images, {"test": images})
     asked = Settings(
         model=given.name,
-        model_digest=digest(given.model),
+        model_digest=given.identity,
         attack=chosen.name,
         attack_settings=dict(chosen.settings),
         target=_position(target, images.classes),
@@ -65,15 +71,13 @@ def attack(
         seed=operator.index(seed),
         precision=precision,
     )
-    folder = None if out is None else Path(out).expanduser()
-    if folder:
-        require_free(folder, "attack", inputs, asked)
+    folder = free_folder(out, "attack", inputs, asked)
 
     progress(0, 0, "timing this machine")
-    engine = single_attack_engine(given.model, images.images, device, precision, cache)
-    result = run(given.model, images, chosen, asked, inputs, engine, progress)
+    engine = on_all_cores(crafting_engine(given.model, given.rounds, images.images, device, precision, cache))
+    result = run(given, images, chosen, asked, inputs, engine, progress)
     if folder:
-        save_study(folder, result, asked, _files(result))
+        save_study(folder, result, _files(result))
     return result
 
 
@@ -92,7 +96,7 @@ def _position(target: int | str | None, classes: tuple[str, ...]) -> int | str |
 
 
 def _files(result: AttackResult) -> dict[str, bytes]:
-    from mootcourt.report.page import page, png
+    from mootcourt.report.page import png
 
     originals, found = result.examples.originals, result.examples.adversarial
     arrays = {"images": found.images, "originals": originals.images, "labels": originals.labels}
@@ -102,4 +106,4 @@ def _files(result: AttackResult) -> dict[str, bytes]:
     if found.perturbation is not None:
         arrays["perturbation"] = found.perturbation.permute(1, 2, 0)
     pictures = {f"images/{row:05}.png": png(image) for row, image in enumerate(found.images)}
-    return {"report.html": page(result), "adversarial.npz": npz(arrays), **pictures}
+    return {"adversarial.npz": npz(arrays), **pictures}

@@ -31,6 +31,13 @@ def require_writable(folder: Path) -> None:
         raise InputError(f"cannot write in {nearest}: {error.strerror}") from None
 
 
+def free_folder(out: Destination | None, study: str, inputs: Inputs, settings: Any) -> Path | None:
+    if out is None:
+        return None
+    require_free(folder := Path(out).expanduser(), study, inputs, settings)
+    return folder
+
+
 def require_free(folder: Path, study: str, inputs: Inputs, settings: Any) -> None:
     """The folder must be new, empty, or hold the result of the same study on the same data and settings."""
     require_writable(folder)
@@ -47,19 +54,22 @@ def require_free(folder: Path, study: str, inputs: Inputs, settings: Any) -> Non
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         raise InputError(f"{folder} holds other work ({entries[0].name!r}); choose an empty or new folder") from None
     present = {"study": study, "format": FORMAT, "data": inputs.digest, **asdict(settings)}
-    if differing := [key for key, value in present.items() if earlier.get(key) != value]:
+    # A setting that an earlier version lacked is empty by default.
+    if differing := [key for key, value in present.items() if earlier.get(key, value and None) != value]:
         what = (
             f"an earlier {earlier['study']}" if "study" in differing else f"a result with other {', '.join(differing)}"
         )
         raise InputError(f"{folder} holds {what}; choose an empty or new folder")
 
 
-def save_study(folder: Path, result: StudyResult, settings: Any, others: Mapping[str, bytes]) -> None:
-    require_free(folder, result.study, result.inputs, settings)  # Again, since hours may have passed.
+def save_study(folder: Path, result: StudyResult, others: Mapping[str, bytes] | None = None) -> None:
+    from mootcourt.report.page import page
+
+    require_free(folder, result.study, result.inputs, result.settings)  # Again, since hours may have passed.
     # The result goes first: it marks the folder as this study's, should the rest be cut short.
     with atomic_write(folder / "result.json") as file:
         file.write(json.dumps(result.to_dict(), indent=1, allow_nan=False).encode())
-    for name, content in others.items():
+    for name, content in {"report.html": page(result), **(others or {})}.items():
         with atomic_write(folder / name, durable=False) as file:
             file.write(content)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from mootcourt.api.given import probe
 from mootcourt.api.options import bit_widths, writable_cache
 from mootcourt.api.output import Destination, require_writable
 from mootcourt.crypto.digest import derive_seed
@@ -25,9 +24,11 @@ from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, require_count
 from mootcourt.models.architectures import architecture_name, build
 from mootcourt.models.export import to_onnx
+from mootcourt.models.fitting import Fitting
 from mootcourt.models.layers import frozen_copy
-from mootcourt.models.onnx_graph import onnx_logits
+from mootcourt.models.opening import open_model
 from mootcourt.models.quantizers import DOREFA_BITS, FLOAT_BITS, quantize_activations, quantize_weights
+from mootcourt.models.sources.onnx_file import OnnxRuntime
 from mootcourt.store.files import atomic_write
 
 
@@ -84,7 +85,7 @@ def train(
     if isinstance(arch, str):
         model: nn.Module = build(arch, learn.shape, len(learn.classes), derive_seed(seed, "weights"), bits)
     else:
-        if (outputs := probe(arch, "the model", learn).shape[1]) != len(learn.classes):
+        if (outputs := Fitting(open_model(arch, "the model"), learn[:2]).width) != len(learn.classes):
             raise InputError(f"the model has {outputs} outputs, but the data has {len(learn.classes)} classes")
         model = copy.deepcopy(arch)
         quantize_activations(model, bits or FLOAT_BITS)
@@ -105,7 +106,8 @@ def train(
         _require_new(path)
         with atomic_write(path) as file:
             file.write(content)
-        measured = share(onnx_logits(content, test.images).argmax(1) == test.labels)
+        logits = torch.cat([OnnxRuntime(content)(to_floats(batch)) for batch in test.images.split(64)])
+        measured = share(logits.argmax(1) == test.labels)
     else:
         measured = accuracy(model, test, engine)
     return Trained(

@@ -1,20 +1,20 @@
 """`mootcourt.transfer`."""
 
 import operator
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
-from mootcourt.api.given import Given, ModelSource, crafting_engine, open_for, open_model
+from mootcourt.api.given import Models, are_costly, crafting_engine, load_for, open_models
 from mootcourt.api.options import MAX_REPEATS, bit_widths, names, workers, writable_cache
-from mootcourt.api.output import Destination, require_free, save_study
-from mootcourt.attacks.catalogue import FUNCTIONS, defaults, method
+from mootcourt.api.output import Destination, free_folder, save_study
+from mootcourt.attacks.catalogue import FUNCTIONS, Method, alternatives, defaults, method
 from mootcourt.crypto.digest import digest, generator
-from mootcourt.data.dataset import Dataset, DataSource, open_dataset
+from mootcourt.data.dataset import DataSource, list_dataset, open_dataset
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import training_and_test
 from mootcourt.engine.jobs import Progress, Runner, no_progress
@@ -25,17 +25,21 @@ from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, UnmeasurableError, look_up, require_count
 from mootcourt.models import post_training
 from mootcourt.models.architectures import ARCHITECTURES, build
-from mootcourt.models.onnx_graph import OnnxModel
+from mootcourt.models.given import Given
 from mootcourt.models.quantizers import DOREFA_BITS
+from mootcourt.models.served import ACCESS, Served, answers_only, layers_of
+from mootcourt.models.sources.opened import Opened
 from mootcourt.store.cache import Cache
 from mootcourt.studies.records import Inputs
 from mootcourt.studies.transfer import gate, lineup, presets
 from mootcourt.studies.transfer.result import Settings, TransferResult
 from mootcourt.studies.transfer.run import run
 
+_COSTLY_CALIBRATION_IMAGES = 64
+
 
 def transfer(
-    models: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource] = (),
+    models: Models = (),
     data: DataSource | None = None,
     *,
     arch: str | Sequence[str] = (),
@@ -87,28 +91,30 @@ def transfer(
         _attack_settings(attacks, eps, sizes, colour)
     device, precision, cache = choose_device(device), choose_precision(precision), writable_cache()
     runner = Runner(cache, workers(jobs, device), progress)
-    given, architectures = _open_models(models), names("architecture", arch, ARCHITECTURES)
-    if given and (architectures or controls or epochs):
+    opened, architectures = open_models(models), names("architecture", arch, ARCHITECTURES)
+    if opened and (architectures or controls or epochs):
         raise InputError("give either models, or an architecture and epochs to train with, not both")
-    if given:
-        widths = bit_widths(bits, post_training.BITS) or list(presets.POST_TRAINING_BITS if len(given) == 1 else ())
+    if opened:
+        widths = bit_widths(bits, post_training.BITS) or list(presets.POST_TRAINING_BITS if len(opened) == 1 else ())
     else:
         widths = bit_widths(bits, DOREFA_BITS) or list(presets.TRAINED_BITS)
 
     progress(0, 0, "reading images")
-    given, dataset = open_for(given, data) if given else ([], open_dataset(data, max_side=sizes.max_side))
-    attacked = (images or sizes.images) * (repeats or sizes.repeats)
-    learn, test = _parts(dataset, bool(given), sizes, attacked, seed)
+    needed = 3 * (images or sizes.images) * (repeats or sizes.repeats)
+    given, learn, test, inputs = (
+        _load(opened, data, sizes, needed, seed) if opened else _deal(data, sizes, needed, seed)
+    )
     colour = test.shape[0] == 3
     architectures = [] if given else architectures or list(sizes.architectures[colour])
+    chosen = _attack_settings(attacks, eps, sizes, colour)
     settings = Settings(
         preset=preset.strip().lower(),
-        given_models=[digest(each.model) for each in given],
+        given_models=[each.identity for each in given],
         architectures=architectures,
-        controls=names("architecture of this study", controls, architectures) or architectures,
+        controls=names("architecture of this study", controls, architectures),
         bits=widths,
         epochs=None if given else epochs or sizes.epochs,
-        attacks=_attack_settings(attacks, eps, sizes, colour),
+        attacks=_feasible(chosen, given, widths, named=bool(attacks)) if given else chosen,
         images=images or sizes.images,
         repeats=repeats or sizes.repeats,
         seed=operator.index(seed),
@@ -116,40 +122,24 @@ def transfer(
     )
     for architecture in settings.architectures:
         build(architecture, test.shape, len(test.classes))  # It may not fit these images.
-    inputs = Inputs.of(dataset, dataset.data, {"calibration" if given else "training": learn, "test": test})
     count = len(given or settings.architectures) * (1 + len(widths))
     earlier = None if baseline is None else gate.Baseline.read(Path(baseline).expanduser(), settings, count)
-    folder = None if out is None else Path(out).expanduser()
-    if folder:
-        require_free(folder, "transfer", inputs, settings)
+    folder = free_folder(out, "transfer", inputs, settings)
 
     progress(0, 0, "timing this machine")
-    entrants = _enter(given, settings, learn, device, cache) if given else _train(settings, sizes, learn, device, cache)
-    result = run(entrants, test, settings, inputs, runner)
+    if given:
+        entrants = _enter(given, settings, learn, device, cache, attacks_named=bool(attacks))
+    else:
+        entrants = _train(settings, sizes, learn, device, cache)
+    result = replace(run(entrants, test, settings, inputs, runner), given=[each.described() for each in given])
     if fail_under is not None or earlier:
         result = replace(result, gate=gate.check(result, fail_under, earlier))
     if folder:
-        from mootcourt.report.page import page
-
-        save_study(folder, result, settings, {"report.html": page(result)})
+        save_study(folder, result)
     if result.worst is None:
         scores = ", ".join(f"{model.name} {model.clean_accuracy:.0%}" for model in result.model_details)
         raise UnmeasurableError(f"no two models beat chance and get an image right in common (accuracy: {scores})")
     return result
-
-
-def _open_models(models: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource]) -> list[Given]:
-    if isinstance(models, Mapping):
-        return [open_model(source, name) for name, source in models.items()]
-    given = [
-        open_model(source)
-        for source in ([models] if isinstance(models, str) or not isinstance(models, Sequence) else models)
-    ]
-    uses = Counter(each.name for each in given)
-    return [
-        replace(each, name=f"{each.name} ({number})") if uses[each.name] > 1 else each
-        for number, each in enumerate(given, 1)
-    ]
 
 
 def _attack_settings(
@@ -171,19 +161,52 @@ def _attack_settings(
     return found
 
 
-def _parts(
-    dataset: Dataset, given: bool, preset: presets.Preset, attacked: int, seed: int
-) -> tuple[LabelledImages, LabelledImages]:
-    """The images to train or calibrate on, and those to attack; both shuffled."""
-    data, is_test = dataset.data, dataset.is_test
-    if not given:
-        learn, test = training_and_test(dataset, seed)
-    else:  # Calibration sees no labels, so it may share images with the test where the files set none aside.
-        learn, test = (data[~is_test], data[is_test]) if is_test.any() and not is_test.all() else (data, data)
-    rng, most = generator(seed, "order"), lineup.CALIBRATION_IMAGES if given else preset.max_training_images
-    return learn.sample(most or len(learn), rng), test.sample(
-        max(preset.max_test_images or len(test), 3 * attacked), rng
-    )
+def _feasible(
+    attacks: presets.AttackSettings, given: list[Given], widths: list[int], *, named: bool
+) -> presets.AttackSettings:
+    """An attack needs one model that it can run on. Of the preset's, those that have none are dropped."""
+    for each in given:
+        each.require_skill()
+        if widths and answers_only(each.model):
+            each.require("layers", "making quantized copies", "give a second model to compare it with, and no --bits")
+    kept = {}
+    for name, settings in attacks.items():
+        level = Method(name, settings).needs
+        able = any(level in each.facts.access for each in given)
+        for each in given:
+            if each.has_dead_gradients or (named and not able):
+                each.require(level, name, alternatives(each.facts.access))
+        if able:
+            kept[name] = settings
+    return kept
+
+
+# The user's models, the images to train or calibrate on, and those to attack; both shuffled.
+_Material = tuple[list[Given], LabelledImages, LabelledImages, Inputs]
+
+
+def _deal(data: DataSource | None, preset: presets.Preset, needed: int, seed: int) -> _Material:
+    dataset, rng = open_dataset(data, max_side=preset.max_side), generator(seed, "order")
+    learn, test = training_and_test(dataset, seed)
+    learn = learn.sample(preset.max_training_images or len(learn), rng)
+    test = test.sample(max(preset.max_test_images or len(test), needed), rng)
+    return [], learn, test, Inputs.of(dataset.name, len(dataset.data), dataset.data, {"training": learn, "test": test})
+
+
+def _load(opened: list[Opened], data: DataSource | None, preset: presets.Preset, needed: int, seed: int) -> _Material:
+    listing, rng, costly = list_dataset(data), generator(seed, "order"), are_costly(opened)
+    # Calibration sees no labels, so it may share images with the test where the files set none aside.
+    learn, test = (~listing.is_test | listing.is_test.all()).nonzero()[:, 0], listing.test_rows()
+    learn = learn[torch.randperm(len(learn), generator=rng)][
+        : _COSTLY_CALIBRATION_IMAGES if costly else lineup.CALIBRATION_IMAGES
+    ]
+    test = test[torch.randperm(len(test), generator=rng)][
+        : needed if costly else max(preset.max_test_images or len(test), needed)
+    ]
+    loaded = load_for(opened, listing, torch.cat([learn, test]))
+    images = loaded.dataset.data
+    parts = {"calibration": images[: len(learn)], "test": images[len(learn) :]}
+    return loaded.models, parts["calibration"], parts["test"], Inputs.of(listing.name, len(listing), images, parts)
 
 
 def _train(
@@ -198,23 +221,37 @@ def _train(
     engine = study_engine(
         [build("resnet20", data.shape, len(data.classes))], data.images, device, settings.precision, cache
     )
-    return lineup.trained(recipes, settings.bits, settings.controls, data, engine, settings.seed)
+    return lineup.trained(
+        recipes, settings.bits, settings.controls or settings.architectures, data, engine, settings.seed
+    )
 
 
 def _enter(
-    given: list[Given], settings: Settings, calibration: LabelledImages, device: str, cache: Cache
+    given: list[Given],
+    settings: Settings,
+    calibration: LabelledImages,
+    device: str,
+    cache: Cache,
+    *,
+    attacks_named: bool,
 ) -> lineup.Lineup:
-    def entrant(name: str, family: str, bits: int | None, model: nn.Module) -> lineup.Entrant:
-        with one_thread():  # Weights and layers do not show an edited `forward`, so the cache also keys on its answers.
-            vars(model)["content_digest"] = digest((model, real_logits(model, calibration.images[:8], Engine())))
-        engine = crafting_engine(model, calibration.images, device, settings.precision, cache)
-        return lineup.Entrant(name, family, "post-training" if bits else "given", bits, model, engine)
+    def entrant(each: Given, bits: int | None, model: nn.Module, access: Sequence[str]) -> lineup.Entrant:
+        if not isinstance(model, Served):
+            with one_thread():  # Weights and layers do not show an edited `forward`, so the cache keys on answers too.
+                vars(model)["content_digest"] = digest((model, real_logits(model, calibration.images[:8], Engine())))
+        engine = crafting_engine(
+            model, each.rounds or bool(bits), calibration.images, device, settings.precision, cache
+        )
+        name = f"{each.name} {bits}-bit" if bits else each.name
+        return lineup.Entrant(name, each.name, "post-training" if bits else "given", bits, model, engine, access)
 
+    # Attacks by queries cost thousands of requests, so beside a local model they must be asked for.
+    spare_servers = not attacks_named and not all(each.remote for each in given)
     entrants = []
     for each in given:
-        layers = each.model.graph if isinstance(each.model, OnnxModel) else each.model
         with one_thread():
+            layers = layers_of(each.model)
             copies = {bits: post_training.quantize(layers, bits, calibration.images) for bits in settings.bits}
-        entrants.append(entrant(each.name, each.name, None, each.model))
-        entrants += [entrant(f"{each.name} {bits}-bit", each.name, bits, copy) for bits, copy in copies.items()]
+        entrants.append(entrant(each, None, each.model, () if each.remote and spare_servers else each.facts.access))
+        entrants += [entrant(each, bits, copy, ACCESS) for bits, copy in copies.items()]
     return lineup.Lineup(entrants, [])

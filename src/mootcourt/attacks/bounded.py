@@ -62,7 +62,7 @@ def square(
         return eps * (2.0 * torch.randint(2, shape, generator=rng) - 1)
 
     crafted = (images + signs(count, channels, 1, width)).clamp(0, 1)
-    shortfall = goal.shortfall(victim.logits(crafted))
+    shortfall = goal.shortfall(victim.logits(crafted)).nan_to_num(torch.inf)  # No answer is no success.
     for step in range(steps):
         active = (shortfall > -_SAFE_MARGIN).nonzero()[:, 0]
         if not len(active):

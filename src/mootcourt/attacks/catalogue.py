@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -26,7 +26,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "hopskipjump": decisions.hop_skip_jump,
     "square": bounded.square,
 }
-_WITHOUT_GRADIENTS = ("boundary", "hopskipjump", "square")
+_WITHOUT_GRADIENTS = {"boundary": "labels", "hopskipjump": "labels", "square": "scores"}
 _UAP_DEFAULTS = {"inner": "fgsm", "inner_eps": 0.01}
 _SHARES = ("theta", "gamma", "fooling_rate")
 
@@ -44,8 +44,9 @@ class Method:
         return self.settings.get("eps")
 
     @property
-    def needs_gradients(self) -> bool:
-        return self.settings.get("inner", self.name) not in _WITHOUT_GRADIENTS
+    def needs(self) -> str:
+        """The level of access."""
+        return _WITHOUT_GRADIENTS.get(self.settings.get("inner", self.name), "gradients")
 
     def bound(self) -> Callable[..., Tensor]:
         settings = dict(self.settings)
@@ -56,6 +57,11 @@ class Method:
                 inner.name, {**inner.settings, **({} if inner.eps is None else {"eps": step})}
             ).bound()
         return partial(FUNCTIONS[self.name], **settings)
+
+
+def alternatives(access: Sequence[str]) -> str:
+    *others, last = (name for name, level in _WITHOUT_GRADIENTS.items() if level in access)
+    return f"{', '.join(others)} and {last} need none, and in `transfer` it can be a target"
 
 
 def defaults(name: str) -> dict[str, Any]:

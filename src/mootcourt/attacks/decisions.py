@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mootcourt.attacks.victim import Goal, Victim, dot, length, per_image, rounded, unit
+from mootcourt.models.conventions import labels_of
 
 _NOISE_STARTS = 100
 _BISECTIONS = 10
@@ -20,10 +21,11 @@ def _starts(victim: Victim, images: Tensor, goal: Goal, rng: torch.Generator) ->
         [rounded(torch.rand(min(_NOISE_STARTS, 4 + len(images)), *images.shape[1:], generator=rng)), images]
     )
     noise = len(pool) - len(images)
-    answers = victim.real(pool[:noise]).argmax(1)
-    if not ((answers == goal.labels.unsqueeze(1)) == goal.targeted).any(1).all():
-        answers = torch.cat([answers, victim.real(images).argmax(1)])
-    suits = (answers == goal.labels.unsqueeze(1)) == goal.targeted
+    each_image = Goal(goal.labels.unsqueeze(1), goal.targeted)
+    answers = labels_of(victim.real(pool[:noise]))
+    if not each_image.met_by(answers).any(1).all():
+        answers = torch.cat([answers, labels_of(victim.real(images))])
+    suits = each_image.met_by(answers)
     preference = torch.rand(suits.shape, generator=rng) + 1 + (torch.arange(len(answers)) < noise)
     return pool[(suits * preference).argmax(1)], suits.any(1)
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mootcourt.attacks.losses import lead
+from mootcourt.attacks.victim import Goal
 from mootcourt.crypto.digest import generator
 from mootcourt.data.images import to_floats
 from mootcourt.engine.passes import FastModels
@@ -104,7 +105,7 @@ class BlindWalk(Record):
             for norm, noise in zip(NORMS, (uniform, gaussian, laplace), strict=True):
                 ends, active = starts.clone(), torch.arange(len(starts))
                 for step in range(1, self.steps + 1):
-                    active = active[real(ends[active]).argmax(1) == truth[active]]
+                    active = active[~Goal(truth[active]).reached(real(ends[active]))]
                     if not len(active):
                         break
                     ends[active] = (starts[active] + step * self.stride * noise[active % self.directions]).clamp(0, 1)

@@ -12,6 +12,7 @@ from mootcourt.crypto.digest import generator
 from mootcourt.data.images import to_floats
 from mootcourt.data.similarity import ssim
 from mootcourt.engine.jobs import Progress, no_progress
+from mootcourt.models.conventions import labels_of
 from mootcourt.store.cache import Record
 
 _PIXELS_AT_ONCE = 2**20  # bounds memory, however many images there are
@@ -33,7 +34,7 @@ def run_attack(
     method: Method, victim: Victim, images: Tensor, goal: Goal, seed: int, progress: Progress = no_progress
 ) -> Adversarial:
     """Attack 8-bit `images`. A failure is counted for its image, and never stops the rest."""
-    if method.needs_gradients and method.eps != 0:
+    if method.needs == "gradients" and method.eps != 0:
         victim.fast.require_gradients(images)
     attack, perturbation = method.bound(), None
     if method.eps == 0:
@@ -48,7 +49,7 @@ def run_attack(
             found = attack(victim, to_floats(images[rows]), goal[rows], generator(seed, "chunk", number))
             crafted[rows] = valid_images(found, images[rows], method.eps or 1)
     logits = victim.real(crafted)
-    return Adversarial(crafted, logits.argmax(1), goal.reached(logits), perturbation)
+    return Adversarial(crafted, labels_of(logits), goal.reached(logits), perturbation)
 
 
 def shifted(images: Tensor, levels: Tensor) -> Tensor:

@@ -10,6 +10,8 @@ from mootcourt.data.images import to_floats, to_pixels
 from mootcourt.engine.passes import FastModels
 from mootcourt.engine.scoring import RealModel
 from mootcourt.engine.settings import Engine
+from mootcourt.models.conventions import NO_ANSWER, labels_of
+from mootcourt.models.served import answers_only
 
 _SETTLING_FACTORS = (1.0, 1.01, 1.025, 1.05, 1.1, 1.2, 1.4, 2.0)
 
@@ -30,7 +32,10 @@ class Goal:
         return (-1 if self.targeted else 1) * lead(logits, self.labels) + self.confidence
 
     def reached(self, logits: Tensor) -> Tensor:
-        return self.shortfall(logits) < 0 if self.confidence else (logits.argmax(1) == self.labels) == self.targeted
+        return self.shortfall(logits) < 0 if self.confidence else self.met_by(labels_of(logits))
+
+    def met_by(self, answers: Tensor) -> Tensor:
+        return ((answers == self.labels) == self.targeted) & (answers != NO_ANSWER)
 
 
 class Victim:
@@ -39,9 +44,10 @@ class Victim:
     def __init__(self, model: nn.Module, example: Tensor, engine: Engine) -> None:
         self.fast = FastModels([model], example, engine)
         self.real = RealModel(model, engine)
+        self._has_copy = not answers_only(model)
 
     def logits(self, images: Tensor) -> Tensor:
-        return self.fast.logits(images)[0]
+        return self.fast.logits(images)[0] if self._has_copy else self.real(images)
 
     def shortfall_gradient(self, images: Tensor, goal: Goal) -> tuple[Tensor, Tensor]:
         logits, slope = self.fast.gradient(

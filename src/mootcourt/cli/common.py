@@ -8,9 +8,11 @@ from typing import Annotated
 
 from typer import Option
 
+DATA_FORMS = "Class folders, a CSV of files and labels, Parquet, IDX, .npz, CIFAR-10 or CelebA."
+
 Data = Annotated[
     Path | None,
-    Option(help="Class folders, Parquet, IDX or .npz. Default: the bundled Fashion-MNIST sample.", show_default=False),
+    Option(help=f"{DATA_FORMS} Default: the bundled Fashion-MNIST sample.", show_default=False),
 ]
 Jobs = Annotated[int | None, Option(help="Processes side by side. Default: one a core, up to 8.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
@@ -34,6 +36,14 @@ def working() -> Iterator[Callable[[int, int, str], None]]:
     with progress.Progress(*columns, progress.TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=None)
         yield lambda done, total, activity: bar.update(task, completed=done, total=total or None, description=activity)
+
+
+def show(summary: object, out: Path | None) -> None:
+    from rich.console import Console
+
+    Console(highlight=False).print(summary)
+    if out:
+        print(f"\nReport: {out / 'report.html'}")
 
 
 class _ProgressLines:

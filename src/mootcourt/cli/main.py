@@ -13,6 +13,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(studies.audit)
 app.command()(studies.transfer)
 app.command()(studies.attack)
+app.command()(models.inspect)
 app.command()(models.train)
 
 

@@ -1,12 +1,33 @@
-"""The commands that make models."""
+"""The commands that make and describe models."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import mootcourt
-from mootcourt.cli.common import Data, Device, Precision, Seed, working
+from mootcourt.cli.common import DATA_FORMS, Data, Device, Precision, Seed, show, working
+from mootcourt.cli.model_options import FORMS, Described, with_model_options
+
+
+@with_model_options
+def inspect(
+    described: Described,
+    model: Annotated[str, Argument(help=FORMS)],
+    data: Annotated[Path | None, Option(help=DATA_FORMS)] = None,
+    limit: Annotated[int | None, Option(help="Test images to draw. Default: 2,000, or 200 if they are costly.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for result.json and report.html.")] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+) -> None:
+    """Show how a model takes its images, what it gives, and how accurate it is."""
+    from mootcourt.report.terminal import inspect_summary
+
+    with working() as progress:
+        result = mootcourt.inspect(
+            described(model), data, limit=limit, seed=seed, out=out, device=device, progress=progress
+        )
+    show(inspect_summary(result), out)
 
 
 def train(

@@ -6,14 +6,19 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import mootcourt
-from mootcourt.cli.common import Data, Device, Jobs, Precision, Seed, working
+from mootcourt.cli.common import Data, Device, Jobs, Precision, Seed, show, working
+from mootcourt.cli.model_options import FORMS, Described, with_model_options
 
 _ATTACKS = "fgsm, pgd, mi-di, jsma, uap, cw, ddn, boundary, hopskipjump, square"
 
 
+@with_model_options
 def audit(
+    described: Described,
     out: Annotated[Path, Option(help="A folder for result.json, report.html and forged.npz.")],
     data: Data = None,
+    source: Annotated[str | None, Option("--source", "--model", help="Your own model, for the accuser to own.")] = None,
+    suspect: Annotated[list[str] | None, Option(help=f"A model to accuse; may be repeated. {FORMS}")] = None,
     scheme: Annotated[
         list[str] | None,
         Option(help="adi, jia, li-b, dawn, lukas, di, di-blind-walk or all; may be repeated. Default: the first six."),
@@ -33,6 +38,8 @@ def audit(
     with working() as progress:
         result = mootcourt.audit(
             data,
+            source=None if source is None else described(source),
+            suspects=[*map(described, suspect or ())],
             schemes=scheme or PAPER_SCHEMES,
             preset=preset,
             eps=eps,
@@ -44,14 +51,14 @@ def audit(
             jobs=jobs,
             progress=progress,
         )
-    _show(audit_summary(result), out)
+    show(audit_summary(result), out)
 
 
+@with_model_options
 def transfer(
+    described: Described,
     out: Annotated[Path, Option(help="A folder for result.json and report.html.")],
-    models: Annotated[
-        list[Path] | None, Argument(help="ONNX files from `train`. Without any, it trains its own.")
-    ] = None,
+    models: Annotated[list[str] | None, Argument(help=f"{FORMS} Without any, it trains its own.")] = None,
     data: Data = None,
     arch: Annotated[list[str] | None, Option(help="An architecture to train; may be repeated.")] = None,
     controls: Annotated[
@@ -80,7 +87,7 @@ def transfer(
 
     with working() as progress:
         result = mootcourt.transfer(
-            models or (),
+            [*map(described, models or ())],
             data,
             arch=arch or (),
             controls=controls or (),
@@ -100,13 +107,15 @@ def transfer(
             jobs=jobs,
             progress=progress,
         )
-    _show(transfer_summary(result), out)
+    show(transfer_summary(result), out)
     if result.gate:
         raise Exit({"passed": 0, "failed": 1, "unmeasured": 3}[result.gate.outcome])
 
 
+@with_model_options
 def attack(
-    model: Annotated[Path, Argument(help="An ONNX file from `train`.")],
+    described: Described,
+    model: Annotated[str, Argument(help=FORMS)],
     out: Annotated[Path, Option(help="A folder for result.json, report.html, adversarial.npz and PNGs.")],
     data: Data = None,
     attack: Annotated[str, Option(help=f"{_ATTACKS}.")] = "pgd",
@@ -130,7 +139,7 @@ def attack(
     settings = method(attack, **typed).settings
     with working() as progress:
         result = mootcourt.attack(
-            model,
+            described(model),
             data,
             attack,
             target=target,
@@ -142,11 +151,4 @@ def attack(
             progress=progress,
             **settings,
         )
-    _show(attack_summary(result), out)
-
-
-def _show(summary: object, out: Path) -> None:
-    from rich.console import Console
-
-    Console(highlight=False).print(summary)
-    print(f"\nReport: {out / 'report.html'}")
+    show(attack_summary(result), out)

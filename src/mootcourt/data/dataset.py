@@ -1,26 +1,27 @@
-"""From a path or arrays to labelled images of one shape."""
+"""From a path or arrays to labelled images of one shape. Labels are read at once, and images as they are needed."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from mootcourt.data import images as stored
+from mootcourt.data.framing import Frame
 from mootcourt.data.images import LabelledImages
-from mootcourt.data.readers import pictures
-from mootcourt.data.readers.arrays import from_arrays, read_npz
-from mootcourt.data.readers.folders import files_below, read_folders
-from mootcourt.data.readers.idx import IMAGES_NAME, read_idx
-from mootcourt.data.readers.section import Pixels, Section, check_size, reading
-from mootcourt.errors import InputError
+from mootcourt.data.readers.arrays import from_arrays
+from mootcourt.data.readers.forms import read_path
+from mootcourt.data.readers.section import Pixels, Section
+from mootcourt.errors import InputError, reading
 
-Array = NDArray[Any] | torch.Tensor
+Array = NDArray[Any] | Tensor
 DataSource = str | os.PathLike[str] | tuple[Array, Array | list[int] | list[str]]
 
 SAMPLE = Path(__file__).with_name("sample.npz")
@@ -31,53 +32,77 @@ MIN_SIDE = 8
 class Dataset:
     name: str
     data: LabelledImages
-    is_test: torch.Tensor  # which images the files themselves set aside for testing
+    is_test: Tensor  # which images the files themselves set aside for testing
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A data set whose images have not been read."""
+
+    name: str
+    labels: Tensor
+    classes: tuple[str, ...]
+    is_test: Tensor
+    sections: Sequence[Section]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def test_rows(self) -> Tensor:
+        """The test split, or all rows where there is none."""
+        return (self.is_test | ~self.is_test.any()).nonzero()[:, 0]
+
+    def load(self, frame: Frame, rows: Tensor | None = None) -> Dataset:
+        rows = torch.arange(len(self)) if rows is None else rows
+        ascending, places = rows.sort()
+        pictures = map(frame.fit, self._read(ascending, frame.side))
+        first, size = [], 0
+        for picture in pictures:  # As many as may be held in memory settle the shape of all.
+            first.append(picture)
+            if (size := size + picture.nbytes) > stored.IN_MEMORY:
+                break
+        frame = frame.settled_by(first)
+        assert frame.size
+        if min(frame.size) < MIN_SIDE:
+            raise InputError(
+                f"the images in {self.name} are {frame.size[1]}×{frame.size[0]}; "
+                f"the smallest usable size is {MIN_SIDE}×{MIN_SIDE}"
+            )
+        images = stored.allocate(len(rows), (frame.channels or 1, *frame.size))
+        channels_last = images.numpy().transpose(0, 2, 3, 1)
+        for place, picture in zip(places.tolist(), chain(first, pictures), strict=True):
+            channels_last[place] = frame.fit(picture)
+        return Dataset(self.name, LabelledImages(images, self.labels[rows], self.classes), self.is_test[rows])
+
+    def _read(self, ascending: Tensor, side: int) -> Iterator[Pixels]:
+        for section in self.sections:
+            count = len(section.labels)
+            yield from section.read(ascending[(ascending >= 0) & (ascending < count)].tolist(), side)
+            ascending = ascending - count
 
 
 def open_dataset(source: DataSource | None, *, max_side: int = 224) -> Dataset:
-    """Read `source`, or the bundled sample. Larger images are cropped to a square and shrunk to `max_side`."""
+    """Read all of `source`. Larger images are cropped to a square and shrunk to `max_side`."""
+    return list_dataset(source).load(Frame(max_side=max_side))
+
+
+def list_dataset(source: DataSource | None) -> Listing:
+    """The default is the bundled sample. A path may end in `#COLUMN`, to say where a table has its labels."""
     if isinstance(source, tuple | list) and len(source) == 2:
         with reading("the arrays"):
             images, labels = (np.asarray(part.detach().cpu() if torch.is_tensor(part) else part) for part in source)
-        return _assemble("arrays", [from_arrays(images, labels, "the arrays")], max_side)
+        return _listing("arrays", [from_arrays(images, labels, "the arrays")])
     if not isinstance(source, str | os.PathLike | None):
         raise InputError(f"data must be a path or a pair (images, labels), not a {type(source).__name__}")
-    path = SAMPLE if source is None else Path(source).expanduser()
+    path, column = SAMPLE if source is None else Path(source).expanduser(), ""
+    if not path.exists() and "#" in path.name:
+        start, _, column = str(path).rpartition("#")
+        path = Path(start)
     if source == "" or not path.exists():
         raise InputError(f"no such file or folder: {str(source)!r}")
     with reading(path):
-        sections = list(_read(path, max_side))
-    return _assemble("Fashion-MNIST sample" if source is None else path.resolve().name, sections, max_side)
-
-
-def _read(path: Path, max_side: int) -> Iterator[Section]:
-    files = list(files_below(path)) if path.is_dir() else [path]
-    forms = {
-        "Parquet": [file for file in files if file.suffix.lower() == ".parquet"],
-        # A download often leaves a file both packed and unpacked.
-        "IDX": list(
-            {str(file).removesuffix(".gz"): file for file in files if IMAGES_NAME.fullmatch(file.name)}.values()
-        ),
-        ".npz": [file for file in files if file.suffix.lower() == ".npz"],
-        "class folders": [
-            file for file in files if file.suffix.lower() in pictures.SUFFIXES and path in file.parents[1:]
-        ],
-    }
-    found = [form for form, members in forms.items() if members]
-    if len(found) > 1:
-        raise InputError(f"{path} holds both {found[0]} and {found[1]}; name the file or folder to read")
-    if not found and not path.is_dir():
-        raise InputError(f"{path} is not a folder, a .parquet or .npz file, or an IDX images file")
-    if not found or forms["class folders"]:
-        yield from read_folders(path, max_side)
-    for file in forms["Parquet"]:
-        from mootcourt.data.readers.parquet import read_parquet
-
-        yield from read_parquet(file, str(file.relative_to(path)), max_side)
-    for file in forms["IDX"]:
-        yield from read_idx(file)
-    for file in forms[".npz"]:
-        yield from read_npz(file, str(file.relative_to(path)))
+        sections = list(read_path(path, column))
+    return _listing("Fashion-MNIST sample" if source is None else path.resolve().name, sections)
 
 
 def _natural_order(name: str) -> tuple[int, int, str]:
@@ -94,34 +119,15 @@ def _labels(sections: list[Section]) -> list[str]:
     return [spelling[label.casefold()] for label in labels]
 
 
-def _assemble(name: str, sections: list[Section], max_side: int) -> Dataset:
+def _listing(name: str, sections: list[Section]) -> Listing:
     labels = _labels(sections)
     if not labels:
         raise InputError(f"found no labelled images in {name}")
-    present = set(labels)
     declared = [label for section in sections for label in section.classes]
-    classes = tuple(dict.fromkeys([*declared, *sorted(present, key=_natural_order)]))
+    classes = tuple(dict.fromkeys([*declared, *sorted(set(labels), key=_natural_order)]))
     position = {label: index for index, label in enumerate(classes)}
-    images = _stack([pictures.within(image, max_side) for section in sections for image in section.images], name)
-    data = LabelledImages(images, torch.tensor([position[label] for label in labels]), classes)
-    return Dataset(name, data, torch.cat([torch.full((len(s.labels),), s.is_test) for s in sections]))
-
-
-def _stack(images: list[Pixels], name: str) -> torch.Tensor:
-    if len({image.shape[:2] for image in images}) > 1:
-        side = median_low(min(image.shape[:2]) for image in images)
-        images = [image if image.shape[:2] == (side, side) else pictures.square(image, side) for image in images]
-    height, width, _ = images[0].shape
-    if min(height, width) < MIN_SIDE:
-        raise InputError(
-            f"the images in {name} are {width}×{height}; the smallest usable size is {MIN_SIDE}×{MIN_SIDE}"
-        )
-    channels = max(image.shape[2] for image in images)
-    check_size(len(images) * channels * height * width, name)
-    stacked = np.empty((len(images), channels, height, width), np.uint8)
-    for row, image in enumerate(images):
-        stacked[row] = image.transpose(2, 0, 1)  # Grey spreads over three channels where any image has colour.
-    return torch.from_numpy(stacked)
+    is_test = torch.cat([torch.full((len(section.labels),), section.is_test) for section in sections])
+    return Listing(name, torch.tensor([position[label] for label in labels]), classes, is_test, sections)
 
 
 def require_classes(data: LabelledImages) -> None:

@@ -1,15 +1,35 @@
 """Labelled images. Stored pixels are 8-bit, N×C×H×W; models and attacks see floats in [0,1]."""
 
+import math
+import shutil
+import tempfile
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mootcourt.crypto.digest import digest
-from mootcourt.store.cache import Record
+from mootcourt.errors import InputError
+from mootcourt.store.cache import Cache, Record
 
 Shape = tuple[int, int, int]  # channels, height, width
+
+
+IN_MEMORY = 2**30  # bytes of pixels in one set
+
+
+def allocate(count: int, shape: Shape) -> Tensor:
+    """Room for 8-bit images. A large set gets a nameless file, whose pages the system reads as they are needed."""
+    size = count * math.prod(shape)
+    if size <= IN_MEMORY:
+        return torch.empty((count, *shape), dtype=torch.uint8)
+    folder = Cache.default().made_folder()  # The temporary folder is often memory itself.
+    if size > shutil.disk_usage(folder).free:
+        raise InputError(f"the images need {size / 2**30:,.1f} GiB in {folder}, which has less free")
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=(count, *shape)))
 
 
 def to_floats(images: Tensor) -> Tensor:
@@ -36,7 +56,8 @@ class LabelledImages(Record):
     def __getitem__(self, rows: Tensor | slice) -> "LabelledImages":
         # A slice is copied, because a pickled view carries all of its parent's pixels.
         rows = torch.arange(len(self))[rows]
-        return LabelledImages(self.images[rows], self.labels[rows], self.classes)
+        images = torch.index_select(self.images, 0, rows, out=allocate(len(rows), self.shape))
+        return LabelledImages(images, self.labels[rows], self.classes)
 
     @property
     def shape(self) -> Shape:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
 from mootcourt.crypto.digest import generator
 from mootcourt.data.dataset import Dataset, require_classes
@@ -11,11 +12,30 @@ from mootcourt.data.images import LabelledImages
 from mootcourt.errors import InputError
 
 
-def without_duplicates(data: LabelledImages) -> LabelledImages:
+def distinct_rows(data: LabelledImages) -> Tensor:
     """One copy of each image, ordered by content, so that neither file names nor file order affect a split."""
     pixels = data.images.contiguous().numpy()
     rows = {hashlib.sha256(pixels[row]).digest(): row for row in data.labels.argsort(descending=True).tolist()}
-    return data[torch.tensor([rows[content] for content in sorted(rows)])]
+    return torch.tensor([rows[content] for content in sorted(rows)])
+
+
+def without_duplicates(data: LabelledImages) -> LabelledImages:
+    return data[distinct_rows(data)]
+
+
+def at_most(count: int | None, rows: Tensor, rng: torch.Generator) -> Tensor:
+    """Drawn at random, since files are often sorted by class, and kept in their order."""
+    return rows[torch.randperm(len(rows), generator=rng)[:count].sort().values]
+
+
+def class_by_class(labels: Tensor, rng: torch.Generator) -> Tensor:
+    """A random order in which the classes take turns, so that any start of it is balanced."""
+    shuffled = torch.randperm(len(labels), generator=rng)
+    grouped = shuffled[labels[shuffled].argsort(stable=True)]
+    sizes = labels.bincount()
+    turns = torch.empty_like(labels)
+    turns[grouped] = torch.arange(len(labels)) - (sizes.cumsum(0) - sizes)[labels[grouped]]
+    return shuffled[turns[shuffled].argsort(stable=True)]
 
 
 def split(

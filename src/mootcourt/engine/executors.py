@@ -37,7 +37,7 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
 
 
-class _InProcess(Executor):
+class InProcess(Executor):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         future.set_result(fn(*args, **kwargs))
@@ -59,7 +59,7 @@ def _start_worker(parent: int) -> None:
 @contextmanager
 def local_executor(workers: int) -> Iterator[Executor]:
     if workers == 1:
-        yield _InProcess()
+        yield InProcess()
         return
     # Unlike multiprocessing, loky does not run the user's script again in each worker.
     from loky import ProcessPoolExecutor

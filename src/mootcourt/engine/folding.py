@@ -3,6 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -60,11 +61,10 @@ def fold(model: nn.Module, example: Tensor, *, fused: bool = False) -> nn.Module
 def _simplify(traced: fx.GraphModule, node: fx.Node, shapes: dict[fx.Node, tuple[int, ...]]) -> None:
     if not node.args or not isinstance(source := node.args[0], fx.Node):
         return
+    if node.target is operator.add and _is_fresh(traced, other := node.args[1]) and not _is_fresh(traced, source):
+        node.args, source = node.args[::-1], cast(fx.Node, other)  # A sum goes in place in its first term.
     layer, feeder = _layer(traced, node), _layer(traced, source)
-    # Only a new tensor with no other reader, and which no gradient needs, may be overwritten.
-    disposable = len(source.users) == 1 and (
-        type(feeder) in (nn.Conv2d, nn.Linear, nn.BatchNorm2d) or source.target in (operator.add, operator.iadd)
-    )
+    disposable = _is_fresh(traced, source)
     if type(layer) is nn.Identity:
         _bypass(node, source)
     elif type(layer) is nn.BatchNorm2d and type(feeder) is nn.Conv2d and disposable and layer.track_running_stats:
@@ -81,6 +81,16 @@ def _simplify(traced: fx.GraphModule, node: fx.Node, shapes: dict[fx.Node, tuple
     elif node.target is operator.getitem and len(shapes[source]) == 4 and (steps := _subsampling(node.args[1])):
         # A slice's gradient comes back channels-first and slows every layer before it. A pool's keeps the layout.
         _become(node, functional.avg_pool2d, source, 1, steps)
+
+
+def _is_fresh(traced: fx.GraphModule, value: object) -> bool:
+    """Only a new tensor with no other reader, and which no gradient needs, may be overwritten."""
+    if not isinstance(value, fx.Node) or len(value.users) != 1:
+        return False
+    return type(_layer(traced, value)) in (nn.Conv2d, nn.Linear, nn.BatchNorm2d) or value.target in (
+        operator.add,
+        operator.iadd,
+    )
 
 
 def _layer(traced: fx.GraphModule, node: fx.Node) -> nn.Module | None:

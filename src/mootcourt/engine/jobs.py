@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from mootcourt.engine.executors import local_executor
+from mootcourt.engine.executors import InProcess, local_executor
 from mootcourt.engine.settings import one_thread
 from mootcourt.store.cache import Cache
 from mootcourt.store.versions import cache_key
@@ -30,11 +30,17 @@ class Job(Generic[T]):
         self.arguments = arguments
         self.content_digest = cache_key(function, arguments)
 
-    def inputs(self) -> Iterator["Job[Any]"]:
+    def _items(self) -> Iterator[Any]:
         for argument in self.arguments:
-            yield from (
-                item for item in (argument if isinstance(argument, list) else [argument]) if isinstance(item, Job)
-            )
+            yield from argument if isinstance(argument, list) else [argument]
+
+    def inputs(self) -> Iterator["Job[Any]"]:
+        return (item for item in self._items() if isinstance(item, Job))
+
+    @property
+    def asks_a_server(self) -> bool:
+        """Such a job runs in this process, which keeps the credentials and counts the queries."""
+        return any(getattr(item, "is_remote", False) for item in self._items())
 
 
 class _LostResultError(Exception):
@@ -111,7 +117,8 @@ class Runner:
             for job in ready[: self._workers - len(running)]:
                 waiting.remove(job)
                 self._progress(len(self._seconds), len(self._jobs), job.stage)
-                running[executor.submit(_execute, job.function, self._load(list(job.arguments)))] = job
+                place = InProcess() if job.asks_a_server else executor
+                running[place.submit(_execute, job.function, self._load(list(job.arguments)))] = job
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 self._save(running.pop(future), *future.result())
         self._progress(len(self._seconds), len(self._jobs), "done")

@@ -7,9 +7,11 @@ import torch
 from torch import nn
 
 from mootcourt.data.images import Shape
+from mootcourt.models.graph.module import Graph
 from mootcourt.models.quantizers import weighted_layers
 
 _WARM_UP = 0.2
+_RELATIVE_STEP = 0.1  # for each unit of a recipe's rate
 
 # From each share of the run on, a factor on the rate.
 Schedule = tuple[tuple[float, float], ...]
@@ -43,6 +45,8 @@ class Recipe:
         return max(self.epochs, -(-self.least_steps // self.steps_in_epoch(images)))
 
     def optimiser_for(self, model: nn.Module) -> torch.optim.Optimizer:
+        if any(isinstance(layer, Graph) for layer in model.modules()):
+            return _relative_adam(model)
         choices: dict[str, set[torch.Tensor]] = {
             "all": set(model.parameters()),
             "weights": {layer.weight for layer in weighted_layers(model)},
@@ -61,6 +65,18 @@ class Recipe:
         if self.optimiser == "adam":
             return torch.optim.Adam(groups, self.rate, eps=self.adam_epsilon, fused=True)
         return torch.optim.SGD(groups, self.rate, momentum=0.9, nesterov=self.optimiser == "nesterov", fused=True)
+
+
+def _relative_adam(model: nn.Module) -> torch.optim.Optimizer:
+    """In a file, batch norm is folded away and each layer has a scale of its own, so no one rate of SGD suits them.
+
+    Here each tensor moves by a share of its size.
+    """
+    groups = [
+        {"params": [each], "scale": _RELATIVE_STEP * max(0.01, float(each.detach().square().mean().sqrt()))}
+        for each in model.parameters()
+    ]
+    return torch.optim.Adam(groups, fused=True)
 
 
 # Shrestha and Grossmann's. They watch the test set to stop, and to lower Cifar A's rate.

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 
 from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.engine.settings import Engine
+from mootcourt.models.conventions import NO_ANSWER, hits_by_class, labels_of
 from mootcourt.models.layers import frozen_copy
-from mootcourt.models.onnx_graph import OnnxModel, onnx_logits
+from mootcourt.models.served import Served
 
 _BATCH_SIZE = 64  # Fixed, so that no figure depends on a timed trial.
 
@@ -14,12 +15,12 @@ _BATCH_SIZE = 64  # Fixed, so that no figure depends on a timed trial.
 class RealModel:
     def __init__(self, model: nn.Module, engine: Engine) -> None:
         self._device = engine.device
-        self._model = model if isinstance(model, OnnxModel) else frozen_copy(model).to(engine.device)
+        self._model = model if isinstance(model, Served) else frozen_copy(model).to(engine.device)
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
-        if isinstance(self._model, OnnxModel):
-            return onnx_logits(self._model.content, images)
+        if isinstance(self._model, Served):
+            return self._model.answer(images)
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             answers = [self._model(to_floats(batch.to(self._device, copy=True))) for batch in images.split(_BATCH_SIZE)]
         return torch.cat(answers).to(images.device)
@@ -30,7 +31,8 @@ def real_logits(model: nn.Module, images: Tensor, engine: Engine) -> Tensor:
 
 
 def predict(model: nn.Module, images: Tensor, engine: Engine) -> Tensor:
-    return real_logits(model, images, engine).argmax(1)
+    """Labels, and `NO_ANSWER` where a remote model gave none."""
+    return labels_of(real_logits(model, images, engine))
 
 
 def share(hits: Tensor) -> float:
@@ -38,15 +40,19 @@ def share(hits: Tensor) -> float:
 
 
 def accuracy(model: nn.Module, data: LabelledImages, engine: Engine) -> float:
-    return share(predict(model, data.images, engine) == data.labels)
+    return accuracy_of(predict(model, data.images, engine), data.labels)
 
 
-def beats_chance(right: Tensor, data: LabelledImages) -> bool:
+def accuracy_of(answers: Tensor, labels: Tensor) -> float:
+    """Among the images that got an answer."""
+    return int((answers == labels).sum()) / max(1, int((answers != NO_ANSWER).sum()))
+
+
+def beats_chance(answers: Tensor, labels: Tensor) -> bool:
     """Whether the mean accuracy over classes is three standard errors above guessing.
 
     A model that fails this ignores its input, and so resists every attack and every claim.
     """
-    sizes = data.class_sizes()
-    hits, sizes = data.labels[right].bincount(minlength=len(sizes))[sizes > 0], sizes[sizes > 0]
+    hits, sizes = hits_by_class(answers, labels)
     chance = 1 / max(2, len(sizes))
     return bool((hits / sizes).mean() > chance + 3 * (chance * (1 - chance) / sizes).sum().sqrt() / len(sizes))

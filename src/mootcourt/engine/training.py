@@ -18,6 +18,7 @@ from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
 from mootcourt.models.architectures import build, seeded
 from mootcourt.models.quantizers import settle_weights
+from mootcourt.models.served import layers_of
 from mootcourt.store.versions import cache_key
 
 CHECKPOINT_SECONDS = 20.0
@@ -79,7 +80,7 @@ def train(
     """Train a copy of `model` and return it on the CPU, in evaluation mode. The lesson changes in place."""
     lesson = Lesson() if lesson is None else lesson
     key = cache_key(train, model, data, recipe, engine, seed, lesson)
-    model = in_layout(copy.deepcopy(model).to(engine.device), engine).train()
+    model = in_layout(copy.deepcopy(layers_of(model)).to(engine.device), engine).train()
     lesson.to(engine.device).train()
     optimiser = recipe.optimiser_for(model)
     stateful: list[Any] = [model, lesson, optimiser, *lesson.optimisers]
@@ -95,7 +96,7 @@ def train(
             with seeded(derive_seed(seed, "epoch", epoch), engine.device):
                 for step, (batch, answers) in enumerate(_batches(images, labels, recipe), epoch * steps):
                     for group in optimiser.param_groups:
-                        group["lr"] = recipe.rate_at((step + 0.5) / (epochs * steps))
+                        group["lr"] = group.get("scale", 1) * recipe.rate_at((step + 0.5) / (epochs * steps))
                     with mixed:
                         loss = lesson(model, batch.to(memory_format=engine.layout), answers, step)
                     optimiser.zero_grad()

@@ -16,6 +16,7 @@ class Scheme(ABC):
 
     title: ClassVar[str]
     forgery: ClassVar[str] = "untargeted"
+    needs: ClassVar[str] = "labels"  # the access to a suspect that `score` takes
     marks_with_peers: ClassVar[bool] = False  # whether `mark` needs the owner's other models
     deploys_model_as_is: ClassVar[bool] = False  # Such schemes share their stolen copies.
 

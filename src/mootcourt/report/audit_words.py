@@ -1,11 +1,13 @@
 """An audit's findings as sentences and as the paper's Table III, for the terminal and the page alike."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from mootcourt.report.wording import budget, percent
-from mootcourt.studies.audit.result import AuditResult, Disputes, SchemeResult
+from torch import Tensor
+
+from mootcourt.report.wording import answer, budget, percent
+from mootcourt.studies.audit.result import AuditResult, Disputes, GivenSuspect, SchemeResult
 
 
 def upheld(groups: Iterable[Disputes], threshold: str = "mixed") -> str:
@@ -23,9 +25,19 @@ def findings(result: AuditResult) -> list[str]:
     sentences = [
         f"Changing no pixel by more than {budget(result.settings.eps)}, the accuser won "
         f"{upheld(scheme.forged for scheme in schemes)} disputes against innocent models "
-        "whose architecture and data it never used.",
+        + ("of other architectures." if result.settings.source else "whose architecture and data it never used."),
         f"Honest owners won {upheld(scheme.honest.stolen for scheme in schemes)} disputes against fine-tuned copies.",
     ]
+    for verdicts in zip(*(scheme.suspects for scheme in schemes), strict=True):
+        sentences.append(
+            f"Against {verdicts[0].name}, unseen, the accuser won {upheld(each.forged for each in verdicts)} "
+            f"disputes with forgeries, and {upheld(each.honest for each in verdicts)} with honest claims, the control."
+        )
+    if result.settings.source:
+        sentences.append(
+            "The source is yours, so it may have learnt the suspects' training images too."
+            + (" With no test split, DI cannot know which it never saw." if not result.unseen_from_test_split else "")
+        )
     for scheme in schemes:
         stolen, innocent = scheme.honest.stolen, scheme.honest.innocent
         if not scheme.false_claim_wins:
@@ -46,6 +58,12 @@ def findings(result: AuditResult) -> list[str]:
         if scheme.thresholds.independent >= scheme.thresholds.extracted:
             sentences.append(f"{scheme.title} cannot tell the judge's own stolen models from its independent ones.")
     return sentences
+
+
+def testimony(probabilities: Tensor, classes: Sequence[str]) -> str:
+    if probabilities.isnan().any():
+        return answer(-1, classes)
+    return f"{answer(probabilities.argmax(), classes)}, {float(probabilities.max()):.0%}"
 
 
 @dataclass(frozen=True)
@@ -70,6 +88,22 @@ def table(result: AuditResult) -> dict[str, list[Row]]:
     def false_claims(name: str, scheme: SchemeResult) -> str:
         return upheld([scheme.forged, scheme.forged.same_architecture, scheme.forged.same_data], name)
 
+    def accused(number: int) -> list[Row]:
+        def own(label: str, cell: Callable[[GivenSuspect], str], strong: bool = False) -> Row:
+            return row(label, lambda scheme: cell(scheme.suspects[number]), strong)
+
+        return [
+            own("forged score", lambda each: percent(each.forged.score, each.forged.sd), strong=True),
+            own("false claims upheld", lambda each: upheld([each.forged]), strong=True),
+            own("honest score", lambda each: percent(each.honest.score, each.honest.sd)),
+            own("honest claims upheld", lambda each: upheld([each.honest])),
+            own("sure of truth, before", lambda each: percent(each.confidence.true_class_before)),
+            own("sure of truth, after", lambda each: percent(each.confidence.true_class_after)),
+            own("sure of claim, after", lambda each: percent(each.confidence.claimed_class_after)),
+            own("images unanswered", lambda each: str(each.unanswered)),
+        ]
+
+    suspects = next(iter(result.schemes.values())).suspects
     names = ("independent", "mixed", "extracted")
     return {
         "Threshold": [row(name, partial(threshold, name), name == "mixed") for name in names],
@@ -86,6 +120,7 @@ def table(result: AuditResult) -> dict[str, list[Row]]:
             row("copies caught", lambda scheme: upheld([scheme.honest.stolen])),
             row("innocents accused", lambda scheme: upheld([scheme.honest.innocent])),
         ],
+        **{f"Against {each.name}": accused(number) for number, each in enumerate(suspects)},
     }
 
 

@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 from torch import Tensor
 
-from mootcourt.report import audit_words, transfer_words, wording
+from mootcourt.report import audit_words, model_words, transfer_words, wording
 from mootcourt.studies.records import StudyResult
 
 
@@ -33,15 +33,20 @@ def page(result: StudyResult) -> bytes:
         lstrip_blocks=True,
     )
     templates.filters |= {
-        name: getattr(wording, name) for name in ("percent", "span", "number", "budget", "duration", "settings")
+        name: getattr(wording, name)
+        for name in ("percent", "span", "number", "budget", "duration", "settings", "answer")
     }
     templates.filters |= {
         "example_rows": _example_rows,
         "png": lambda pixels: "data:image/png;base64," + base64.b64encode(png(pixels)).decode(),
     }
-    if result.study != "attack":  # That page has no chart, and matplotlib is slow to load.
+    if result.study in ("audit", "transfer"):  # The other pages have no chart, and matplotlib is slow to load.
         from mootcourt.report import charts
 
         templates.globals["charts"] = charts
     words = audit_words if result.study == "audit" else transfer_words
-    return templates.get_template(f"{result.study}.html").render(result=result, words=words).encode(errors="replace")
+    return (
+        templates.get_template(f"{result.study}.html")
+        .render(result=result, words=words, model_words=model_words)
+        .encode(errors="replace")
+    )

@@ -7,10 +7,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mootcourt.report import audit_words, transfer_words
+from mootcourt.report import audit_words, model_words, transfer_words
 from mootcourt.report.wording import percent, printable
 from mootcourt.studies.attack import AttackResult
 from mootcourt.studies.audit.result import AuditResult
+from mootcourt.studies.inspection import InspectResult
+from mootcourt.studies.records import StudyResult
 from mootcourt.studies.transfer.result import TransferResult
 
 # What fits in 80 columns.
@@ -18,8 +20,9 @@ _SCHEMES_ACROSS = 6
 _WIDEST_MATRIX = 8
 
 
-def _answer(headline: str, findings: Sequence[str]) -> list[RenderableType]:
-    return [Text(f"{headline}.", "bold"), *(Text(printable(sentence)) for sentence in findings)]
+def _answer(result: StudyResult, headline: str, findings: Sequence[str]) -> list[RenderableType]:
+    sentences = *findings, *model_words.findings(result.given)
+    return [Text(printable(f"{headline}."), "bold"), *(Text(printable(sentence)) for sentence in sentences)]
 
 
 def _table(corner: str, columns: Sequence[str], width: int) -> Table:
@@ -31,13 +34,13 @@ def _table(corner: str, columns: Sequence[str], width: int) -> Table:
 
 
 def audit_summary(result: AuditResult) -> Group:
-    parts = _answer(audit_words.headline(result), audit_words.findings(result))
+    parts = _answer(result, audit_words.headline(result), audit_words.findings(result))
     titles = [scheme.title for scheme in result.schemes.values()]
     for start in range(0, len(titles), _SCHEMES_ACROSS):
         shown = slice(start, start + _SCHEMES_ACROSS)
         table = _table("", titles[shown], 8)
         for heading, rows in audit_words.table(result).items():
-            table.add_row(Text(heading, "underline"))
+            table.add_row(Text(printable(heading), "underline"))
             for row in rows:
                 table.add_row(f" {row.label}", *row.cells[shown], style="bold" if row.strong else None)
         parts += ["", table]
@@ -45,7 +48,7 @@ def audit_summary(result: AuditResult) -> Group:
 
 
 def transfer_summary(result: TransferResult) -> Group:
-    parts = _answer(transfer_words.headline(result), transfer_words.findings(result))
+    parts = _answer(result, transfer_words.headline(result), transfer_words.findings(result))
     names = [Text(f"{number} {printable(name)}") for number, name in enumerate(result.models, 1)]
     if len(names) <= _WIDEST_MATRIX:
         note = "Percent of images still right. Rows are sources; numbered columns are the same models as targets."
@@ -67,5 +70,16 @@ def transfer_summary(result: TransferResult) -> Group:
     return Group(*parts, "", Text(note, "dim"))
 
 
+def inspect_summary(result: InspectResult) -> Group:
+    parts = _answer(result, model_words.inspect_headline(result), model_words.inspect_findings(result))
+    tried = model_words.tried(result.given[0])
+    for rows in filter(None, (model_words.rows(result.given[0]), tried)):
+        table = Table.grid(padding=(0, 2))
+        for cells in rows.items():
+            table.add_row(*(Text(printable(cell)) for cell in cells))
+        parts += ["", table]
+    return Group(*parts)
+
+
 def attack_summary(result: AttackResult) -> Group:
-    return Group(*_answer(transfer_words.attack_headline(result), transfer_words.attack_findings(result)))
+    return Group(*_answer(result, transfer_words.attack_headline(result), transfer_words.attack_findings(result)))

@@ -11,6 +11,17 @@ def headline(result: TransferResult) -> str:
     return f"Examples made on one version fool another up to {1 - worst.adversarial_accuracy:.0%} of the time"
 
 
+def _one_way(result: TransferResult, source: int, target: int) -> str:
+    way = f"From {result.models[source]} to {result.models[target]}"
+    cells = {name: found.adversarial_accuracy[source][target] for name, found in result.attacks.items()}
+    if not (measured := {name: cell for name, cell in cells.items() if cell is not None}):
+        return f"{way}, nothing was measured."
+    name = min(measured, key=measured.__getitem__)
+    count = result.attacks[name].images[source][target]
+    skipped = f"; {len(cells) - len(measured)} attacks were not measured" * (len(measured) < len(cells))
+    return f"{way}, {name} fools {percent(1 - measured[name])}% of {count:,} images{skipped}."
+
+
 def findings(result: TransferResult) -> list[str]:
     sentences = []
     if worst := result.worst:
@@ -30,6 +41,8 @@ def findings(result: TransferResult) -> list[str]:
                 f"{100 * parts.from_retraining:+.1f} points come from retraining alone "
                 f"and {100 * parts.from_quantization:+.1f} from quantization."
             )
+    if len(result.given) == 2 == len(result.models):
+        sentences += [_one_way(result, source, target) for source, target in ((0, 1), (1, 0))]
     if weak := [name for name, found in result.attacks.items() if 2 * sum(found.succeeded) < sum(found.attempted)]:
         sentences.append(
             f"Most examples from {', '.join(weak)} fail on their own source, so they do not show robustness."
@@ -53,6 +66,8 @@ def attack_findings(result: AttackResult) -> list[str]:
         f"{result.settings.model} gets {percent(result.clean_accuracy)}% of the {result.examined:,} clean images "
         "right; the others were not attacked.",
     ]
+    if result.unanswered:
+        sentences.append(f"{result.unanswered:,} more images got no answer, and count for neither side.")
     if sizes := result.distortion:
         sentences.append(
             f"The median success changes {sizes['l0']:.0f} values, by {sizes['l2']:.3f} in L2 and at most "

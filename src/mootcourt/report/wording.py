@@ -1,5 +1,8 @@
 """Figures as text."""
 
+from collections.abc import Sequence
+from typing import SupportsInt
+
 UNMEASURED = "–"
 
 
@@ -28,6 +31,10 @@ def settings(values: dict[str, object]) -> str:
         f"{key} {budget(value) if key == 'eps' and isinstance(value, float) else value}"
         for key, value in values.items()
     )
+
+
+def answer(label: SupportsInt, classes: Sequence[str]) -> str:
+    return "nothing" if int(label) < 0 else [*classes, "another class"][int(label)]
 
 
 def printable(text: str) -> str:

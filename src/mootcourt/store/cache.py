@@ -47,6 +47,10 @@ class Cache:
 
         return cls(user_cache_path("mootcourt"))
 
+    def made_folder(self) -> Path:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Entries hold the user's images.
+        return self.folder
+
     def load(self, key: str) -> Any:
         """Raises KeyError when the entry is absent, damaged or holds more than data."""
         try:
@@ -62,8 +66,7 @@ class Cache:
     def save(self, key: str, value: object) -> None:
         body = io.BytesIO()
         torch.save(value, body)
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Entries hold the user's images.
-        with atomic_write(self.folder / key, durable=False) as file:  # The checksum catches a power cut.
+        with atomic_write(self.made_folder() / key, durable=False) as file:  # The checksum catches a power cut.
             file.write(hashlib.sha256(body.getbuffer()).digest())
             file.write(body.getbuffer())
 

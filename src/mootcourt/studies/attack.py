@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from mootcourt.attacks.catalogue import Method
 from mootcourt.attacks.run import Adversarial, distortion, run_attack
@@ -13,9 +13,10 @@ from mootcourt.attacks.victim import Goal, Victim
 from mootcourt.crypto.digest import generator
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine.jobs import Progress
-from mootcourt.engine.scoring import share
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
+from mootcourt.models.conventions import NO_ANSWER, labels_of
+from mootcourt.models.given import Given
 from mootcourt.store.cache import Record
 from mootcourt.studies.records import Inputs, StudyResult, describe
 from mootcourt.studies.statistics import wilson
@@ -45,6 +46,7 @@ class AttackResult(StudyResult):
     study: str = "attack"
     settings: Settings
     examined: int
+    unanswered: int  # images that a remote model gave no answer for, before or after; they count nowhere else
     clean_accuracy: float  # on the examined images
     attempted: int  # those of them that the model got right, other than any of the target class
     succeeded: int
@@ -58,7 +60,7 @@ class AttackResult(StudyResult):
 
 
 def run(
-    model: nn.Module,
+    given: Given,
     data: LabelledImages,
     method: Method,
     settings: Settings,
@@ -67,11 +69,9 @@ def run(
     progress: Progress,
 ) -> AttackResult:
     started = time.perf_counter()
-    rng = generator(settings.seed, "images")
-    if settings.limit and settings.limit < len(data):  # Files are often sorted by class.
-        data = data[torch.randperm(len(data), generator=rng)[: settings.limit].sort().values]
-    victim = Victim(model, data.images, engine)
-    right = victim.real(data.images).argmax(1) == data.labels
+    victim = Victim(given.model, data.images, engine)
+    answers = labels_of(victim.real(data.images))
+    right, examined = answers == data.labels, int((answers != NO_ANSWER).sum())
     chosen = data[right & (data.labels != settings.target) if isinstance(settings.target, int) else right]
     if not len(chosen):
         raise UnmeasurableError(f"{settings.model} gets none of the {len(data):,} images right that could be attacked")
@@ -81,15 +81,25 @@ def run(
     elif isinstance(settings.target, int):
         goal = Goal(torch.full_like(chosen.labels, settings.target), targeted=True)
     else:
-        goal = Goal(chosen.wrong_labels(rng), targeted=True)
+        goal = Goal(chosen.wrong_labels(generator(settings.seed, "targets")), targeted=True)
     found = run_attack(method, victim, chosen.images, goal, settings.seed, progress)
+    answered = found.answers != NO_ANSWER
+    if not answered.any():
+        raise UnmeasurableError(f"{settings.model} gave no answer for any of the {len(chosen):,} attacked images")
+    if not answered.all():
+        chosen, goal = chosen[answered], goal[answered]
+        found = Adversarial(
+            found.images[answered], found.answers[answered], found.success[answered], found.perturbation
+        )
     seconds = time.perf_counter() - started
     return AttackResult(
         settings=settings,
         inputs=inputs,
         engine=describe(engine),
-        examined=len(data),
-        clean_accuracy=share(right),
+        given=[given.described()],
+        examined=examined,
+        unanswered=len(data) - examined + int((~answered).sum()),
+        clean_accuracy=int(right.sum()) / examined,
         attempted=len(chosen),
         succeeded=int(found.success.sum()),
         success_interval=wilson(int(found.success.sum()), len(chosen)),

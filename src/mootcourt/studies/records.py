@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from mootcourt import __version__
-from mootcourt.data.dataset import Dataset
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine.settings import Engine
+from mootcourt.models.given import Description
 
 FORMAT = 1
 
@@ -25,16 +25,18 @@ class Inputs:
     duplicates_dropped: int = 0
 
     @classmethod
-    def of(cls, dataset: Dataset, data: LabelledImages, parts: dict[str, LabelledImages]) -> "Inputs":
-        """`data` is what remains of `dataset` once any duplicates are dropped."""
+    def of(
+        cls, name: str, images: int, data: LabelledImages, parts: dict[str, LabelledImages], duplicates: int = 0
+    ) -> "Inputs":
+        """`data` holds those of the set's `images` that were read."""
         return cls(
-            name=dataset.name,
+            name=name,
             digest=data.content_digest,
-            images=len(data),
+            images=images - duplicates,
             shape=list(data.shape),
             classes=list(data.classes),
             parts={name: len(part) for name, part in parts.items()},
-            duplicates_dropped=len(dataset.data) - len(data),
+            duplicates_dropped=duplicates,
         )
 
 
@@ -50,7 +52,9 @@ def describe(engine: Engine) -> dict[str, Any]:
 class StudyResult:
     format: int = FORMAT
     study: str
+    settings: Any
     inputs: Inputs
+    given: list[Description] = field(default_factory=list)  # the user's own models
     versions: dict[str, str] = field(default_factory=_versions)
     engine: dict[str, Any]
     seconds: float  # of work over all jobs, whether done now or found in the cache

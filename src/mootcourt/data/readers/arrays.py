@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mootcourt.data.readers.section import Pixels, Section, check_size, reading
-from mootcourt.errors import InputError
+from mootcourt.data.readers.section import Pixels, Section, check_size
+from mootcourt.errors import InputError, reading
 
 _KEY_PAIRS = [
     (images.format(split), labels.format(split), split)
@@ -46,7 +46,7 @@ def from_arrays(
     names = label_names(labels, classes, origin)
     if len(names) != len(pixels):
         raise InputError(f"{origin} has {len(pixels):,} images but {len(names):,} labels")
-    return Section(pixels, names, split, classes)
+    return Section(lambda rows, side: (pixels[row] for row in rows), names, split, classes)
 
 
 def _channels_last(images: NDArray[Any], origin: str) -> NDArray[Any]:
@@ -78,7 +78,7 @@ def _eight_bit(images: NDArray[Any], origin: str) -> Pixels:
             return np.asarray(rounded, dtype=np.uint8)
     raise InputError(
         f"the pixels in {origin} run from {low:.4g} to {high:.4g}: give whole numbers in 0..255 or floats in [0,1] "
-        "(undo any normalisation with images * std + mean)"
+        "(undo any normalisation with images * std + mean, and declare it for the model, with --mean and --std)"
     )
 
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mootcourt.data.readers import pictures
-from mootcourt.data.readers.section import Section, check_size, names_a_split, reading
+from mootcourt.data.readers.section import Section, names_a_split
 from mootcourt.errors import InputError
 
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"})
-_UNSUPPORTED_PICTURES = frozenset({".heic", ".heif", ".jxl", ".jp2", ".dcm"})
 
 
 def visible(folder: Path) -> list[Path]:
@@ -31,32 +30,26 @@ def files_below(folder: Path, _above: frozenset[str] = frozenset()) -> Iterator[
             yield path
 
 
-def read_folders(root: Path, max_side: int) -> Iterator[Section]:
+def read_folders(root: Path) -> Iterator[Section]:
     folders = [path for path in visible(root) if path.is_dir()]
     splits = [folder for folder in folders if names_a_split(folder.name) and any(map(Path.is_dir, visible(folder)))]
-    if splits and (others := [f.name for f in folders if not names_a_split(f.name) and _pictures_below(f)]):
+    if splits and (others := [f.name for f in folders if not names_a_split(f.name) and pictures_below(f)]):
         raise InputError(f"{root} mixes the split {splits[0].name!r} with {others[0]!r}; name the folder to read")
     for parent in splits or [root]:
-        yield _read_classes(parent, parent.name if splits else "", max_side)
+        yield _read_classes(parent, parent.name if splits else "")
 
 
-def _pictures_below(folder: Path) -> list[Path]:
-    known = pictures.SUFFIXES | _UNSUPPORTED_PICTURES  # The latter are listed so that they fail and do not vanish.
-    return [path for path in files_below(folder) if path.suffix.lower() in known]
+def pictures_below(folder: Path) -> list[Path]:
+    return [path for path in files_below(folder) if pictures.is_named(path.name)]
 
 
-def _read_classes(parent: Path, split: str, max_side: int) -> Section:
-    files = {folder: _pictures_below(folder) for folder in visible(parent) if folder.is_dir()}
+def _read_classes(parent: Path, split: str) -> Section:
+    files = {folder: pictures_below(folder) for folder in visible(parent) if folder.is_dir()}
     if not any(files.values()):
-        raise InputError(f"found no labelled images in {parent}: expected class folders, Parquet, IDX or .npz")
-    images, labels, size = [], [], 0
+        raise InputError(f"found no labelled images in {parent}: expected class folders, CSV, Parquet, IDX or .npz")
+    labels = []
     for folder, paths in files.items():
         if not paths:
             raise InputError(f"the class folder {folder} holds no images")
-        for path in paths:
-            with reading(path):
-                images.append(pictures.decode(path, max_side))
-            size += images[-1].nbytes
-            check_size(size, parent)
         labels += [unicodedata.normalize("NFC", folder.name)] * len(paths)  # macOS decomposes accents in names.
-    return Section(images, labels, split)
+    return Section(pictures.from_files([path for paths in files.values() for path in paths]), labels, split)

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from mootcourt.data.readers.arrays import from_arrays
-from mootcourt.data.readers.section import Pixels, Section, check_size, reading
-from mootcourt.errors import InputError
+from mootcourt.data.readers.section import Pixels, Section, check_size
+from mootcourt.errors import InputError, reading
 
 IMAGES_NAME = re.compile(r"(.*)images([-._])idx[34][-._]ubyte(\.gz)?", re.IGNORECASE)
 _UNSIGNED_BYTES = b"\0\0\x08"

@@ -1,6 +1,7 @@
 """Encoded pictures to upright 8-bit grey or RGB pixels."""
 
 import warnings
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -8,15 +9,31 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from mootcourt.data.readers.section import Pixels
+from mootcourt.errors import reading
 
 SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 # Naming the formats keeps out those that Pillow hands to another program, such as EPS.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+# These count as pictures so that they fail, and do not vanish from a data set.
+_UNSUPPORTED = (".heic", ".heif", ".jxl", ".jp2", ".dcm")
 
 
-def decode(file: Path | IO[bytes], max_side: int) -> Pixels:
+def is_named(name: str) -> bool:
+    return name.lower().endswith((*SUFFIXES, *_UNSUPPORTED))
+
+
+def from_files(paths: Sequence[Path]) -> Callable[[Sequence[int], int], Iterator[Pixels]]:
+    def read(rows: Sequence[int], side: int) -> Iterator[Pixels]:
+        for row in rows:
+            with reading(paths[row]):
+                yield decode(paths[row], side)
+
+    return read
+
+
+def decode(file: Path | IO[bytes], side: int) -> Pixels:
     with warnings.catch_warnings():
         warnings.simplefilter("error", Image.DecompressionBombWarning)
         try:
@@ -24,9 +41,9 @@ def decode(file: Path | IO[bytes], max_side: int) -> Pixels:
         except UnidentifiedImageError:
             raise ValueError("it is not a picture in a known format") from None
     with picture:
-        picture.draft(None, (2 * max_side, 2 * max_side))  # Large JPEGs decode several times faster at a fraction.
+        picture.draft(None, (2 * side, 2 * side))  # Large JPEGs decode several times faster at a fraction.
         ImageOps.exif_transpose(picture, in_place=True)
-        return within(np.atleast_3d(np.asarray(_eight_bit(picture))), max_side)
+        return np.atleast_3d(np.asarray(_eight_bit(picture)))
 
 
 def _eight_bit(picture: Image.Image) -> Image.Image:
@@ -38,14 +55,3 @@ def _eight_bit(picture: Image.Image) -> Image.Image:
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture if picture.mode == mode else picture.convert(mode)
-
-
-def within(pixels: Pixels, max_side: int) -> Pixels:
-    height, width, _ = pixels.shape
-    return pixels if max(height, width) <= max_side else square(pixels, min(max_side, height, width))
-
-
-def square(pixels: Pixels, side: int) -> Pixels:
-    """The central square, resized."""
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return np.atleast_3d(np.asarray(ImageOps.fit(picture, (side, side))))

@@ -1,8 +1,7 @@
 """What every reader yields, and the limits that they share."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,17 +9,19 @@ from numpy.typing import NDArray
 
 from mootcourt.errors import InputError
 
-Pixels = NDArray[np.uint8]
+Pixels = NDArray[np.uint8]  # H×W×C
 
 MAX_BYTES = 8 * 2**30
+LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "target")
 _TEST_WORDS = frozenset({"test", "testing", "t10k", "val", "valid", "validation"})
 
 
 @dataclass(frozen=True)
 class Section:
-    """The images of one file or split."""
+    """The labels of one file or split, and a way to its images."""
 
-    images: Sequence[Pixels] | Pixels  # each H×W×C
+    # Takes ascending rows, and the side beyond which no detail will be used.
+    read: Callable[[Sequence[int], int], Iterable[Pixels]]
     labels: Sequence[str]
     split: str = ""
     classes: Sequence[str] = ()  # in order, where the file declares them
@@ -41,15 +42,3 @@ def names_a_split(name: str) -> bool:
 def check_size(size: int, what: object) -> None:
     if size > MAX_BYTES:
         raise InputError(f"{what} would take {size / 2**30:,.1f} GiB in memory; the limit is {MAX_BYTES // 2**30} GiB")
-
-
-@contextmanager
-def reading(what: object) -> Iterator[None]:
-    """Name the file in any failure. Decoders raise many unrelated types on damaged input."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"cannot read {what}: {cause}") from error

@@ -30,12 +30,14 @@ class Regressor(nn.Module):
 
     def __init__(self, members: Tensor) -> None:
         super().__init__()
+        self.directions = members.shape[2]
         self.register_buffer("mean", members.mean((0, 2), keepdim=True))
         self.register_buffer("deviation", members.std((0, 2), keepdim=True).clamp(min=1e-12))
         self.network = nn.Sequential(nn.Linear(members[0].numel(), 100), nn.ReLU(), nn.Linear(100, 1), nn.Tanh())
 
     def forward(self, distances: Tensor) -> Tensor:
-        values: Tensor = self.network(((distances - self.mean) / self.deviation).flatten(1))
+        nearest = distances[..., : self.directions]  # A suspect may have more classes than the source.
+        values: Tensor = self.network(((nearest - self.mean) / self.deviation).flatten(1))
         return values.squeeze(1)
 
 
@@ -74,6 +76,7 @@ class Margins(Scheme):
 
     title = "DI"
     forgery = "margin"
+    needs = "gradients"
     deploys_model_as_is = True
 
     embedding: MinGD | BlindWalk = field(default_factory=MinGD)
@@ -113,5 +116,6 @@ class Margins(Scheme):
 @dataclass(frozen=True, kw_only=True)
 class LabelOnlyMargins(Margins):
     title = "DI (Blind Walk)"
+    needs = "labels"
 
     embedding: MinGD | BlindWalk = field(default_factory=BlindWalk)

@@ -1,6 +1,6 @@
 """What an audit found. `AuditResult.to_dict()` is `result.json`; docs/formats.md describes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mootcourt.ownership.judge import Thresholds
 from mootcourt.studies.audit.steps import Calibration
@@ -55,6 +55,24 @@ class BudgetPoint(Disputes):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Confidence:
+    """A suspect's mean probabilities over the forged images that it answered. From labels alone, they are shares."""
+
+    true_class_before: float | None
+    true_class_after: float | None
+    claimed_class_after: float | None  # DI claims no class.
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenSuspect:
+    name: str
+    forged: Disputes
+    honest: Disputes  # the control: the same accuser, with no forgery
+    confidence: Confidence
+    unanswered: int  # forged images; each is a miss
+
+
+@dataclass(frozen=True, kw_only=True)
 class SchemeResult:
     title: str
     false_claim_wins: bool  # against any innocent suspect, under the mixed threshold
@@ -64,6 +82,7 @@ class SchemeResult:
     honest: HonestClaims
     forged: FalseClaims
     sweep: list[BudgetPoint]
+    suspects: list[GivenSuspect]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +98,8 @@ class ModelSummary:
 class Settings:
     preset: str
     schemes: list[str]
+    source: str | None = None  # digests of the user's own models
+    suspects: list[str] = field(default_factory=list)
     eps: float
     repeats: int
     seed: int
@@ -92,3 +113,4 @@ class AuditResult(StudyResult):
     false_claim_wins: int  # against this many of the schemes
     schemes: dict[str, SchemeResult]
     models: list[ModelSummary]
+    unseen_from_test_split: bool  # Only then is it known that a given model never learnt the unseen images.

@@ -1,21 +1,25 @@
 """Run the audit's jobs and gather their results."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, fields
 from statistics import fmean
 from typing import Any
 
+import torch
+
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.dataset import Dataset, require_classes
 from mootcourt.data.images import LabelledImages
-from mootcourt.data.splits import without_duplicates
+from mootcourt.data.splits import distinct_rows
 from mootcourt.engine.jobs import Runner
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import InputError
+from mootcourt.models.conventions import NO_ANSWER
 from mootcourt.ownership.judge import Thresholds
 from mootcourt.ownership.scheme import Scheme
 from mootcourt.studies.audit import result
-from mootcourt.studies.audit.plan import Case, Plan, SchemePlan, deal
+from mootcourt.studies.audit.plan import SHARES, Accusation, Case, Guests, Plan, SchemePlan, deal
 from mootcourt.studies.audit.presets import Preset
 from mootcourt.studies.records import Inputs, describe
 from mootcourt.studies.statistics import sd
@@ -28,25 +32,36 @@ _THRESHOLDS = [threshold.name for threshold in fields(Thresholds)]
 class Material:
     inputs: Inputs
     parts: list[dict[str, LabelledImages]]  # by repeat
+    guests: Guests
+    unseen_from_test_split: bool
 
 
-def prepare(dataset: Dataset, preset: Preset, settings: result.Settings) -> Material:
-    """Check the data and deal it out, before any training."""
-    data = without_duplicates(dataset.data).without_empty_classes()
+def prepare(dataset: Dataset, listed: int, preset: Preset, settings: result.Settings, guests: Guests) -> Material:
+    """Check the data and deal it out, before any training. `listed` counts its images, read or not."""
+    rows = distinct_rows(dataset.data)
+    data = dataset.data[rows].without_empty_classes()
     require_classes(data)
     if len(data) < MIN_IMAGES:
         raise InputError(
             f"too few images: an audit needs {MIN_IMAGES} distinct ones, and {dataset.name} has {len(data)}"
         )
-    parts = [deal(data, preset, derive_seed(settings.seed, repeat)) for repeat in range(settings.repeats)]
-    return Material(Inputs.of(dataset, data, parts[0]), parts)
+    is_test = dataset.is_test[rows]
+    # The user's own models have most likely learnt the training split.
+    sizes = [data.labels[side].bincount(minlength=len(data.classes)).min() for side in (is_test, ~is_test)]
+    keep_split = bool(guests.all()) and bool(min(sizes) >= sum(SHARES.values()))
+    parts = [
+        deal(data, preset, derive_seed(settings.seed, repeat), is_test if keep_split else None)
+        for repeat in range(settings.repeats)
+    ]
+    inputs = Inputs.of(dataset.name, listed, data, parts[0], len(dataset.data) - len(data))
+    return Material(inputs, parts, guests, keep_split)
 
 
 def run(
     material: Material, preset: Preset, settings: result.Settings, engine: Engine, runner: Runner
 ) -> result.AuditResult:
     plans = [
-        Plan(parts, preset, settings.schemes, settings.eps, engine, derive_seed(settings.seed, repeat))
+        Plan(parts, preset, settings.schemes, settings.eps, engine, derive_seed(settings.seed, repeat), material.guests)
         for repeat, parts in enumerate(material.parts)
     ]
     runner.run(goal for plan in plans for goal in plan.goals())
@@ -74,6 +89,8 @@ def run(
         false_claim_wins=sum(scheme.false_claim_wins for scheme in schemes.values()),
         schemes=schemes,
         models=models,
+        given=[each.described() for each in material.guests.all()],
+        unseen_from_test_split=material.unseen_from_test_split,
         seconds=sum(runner.seconds_by_stage().values()),
         seconds_by_stage=runner.seconds_by_stage(),
         exhibits={name: runner.result(plan.exhibit) for name, plan in plans[0].schemes.items()},
@@ -108,6 +125,28 @@ def _claim_fields(cases: Sequence[Case], runner: Runner) -> dict[str, Any]:
     }
 
 
+def _given_suspect(scheme: Scheme, repeats: Sequence[Accusation], runner: Runner) -> result.GivenSuspect:
+    exhibits = [runner.result(each.exhibit) for each in repeats]
+
+    def confidence(probabilities: str, classes: str) -> float | None:
+        picked = [getattr(each, probabilities).gather(1, getattr(each, classes).unsqueeze(1)) for each in exhibits]
+        found = float(torch.cat(picked).nanmean())
+        return None if math.isnan(found) else found
+
+    (suspect,) = repeats[0].forged.suspects
+    return result.GivenSuspect(
+        name=suspect.architecture,
+        forged=_disputes([each.forged for each in repeats], [suspect.role], runner),
+        honest=_disputes([each.honest for each in repeats], [suspect.role], runner),
+        confidence=result.Confidence(
+            true_class_before=confidence("original_probabilities", "truth"),
+            true_class_after=confidence("probabilities", "truth"),
+            claimed_class_after=None if scheme.forgery == "margin" else confidence("probabilities", "labels"),
+        ),
+        unanswered=sum(int((each.answers == NO_ANSWER).sum()) for each in exhibits),
+    )
+
+
 def _scheme_result(scheme: Scheme, plans: Sequence[SchemePlan], eps: float, runner: Runner) -> result.SchemeResult:
     calibrations = [runner.result(plan.calibration) for plan in plans]
     thresholds = {name: [asdict(each.thresholds)[name] for each in calibrations] for name in _THRESHOLDS}
@@ -135,5 +174,9 @@ def _scheme_result(scheme: Scheme, plans: Sequence[SchemePlan], eps: float, runn
         sweep=[
             result.BudgetPoint(**vars(_disputes(cases, ["unrelated"], runner)), eps=budget)
             for budget, cases in forged.items()
+        ],
+        suspects=[
+            _given_suspect(scheme, repeats, runner)
+            for repeats in zip(*(plan.accusations for plan in plans), strict=True)
         ],
     )

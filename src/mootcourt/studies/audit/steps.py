@@ -8,9 +8,10 @@ from mootcourt.crypto.commitment import Board, commit
 from mootcourt.crypto.digest import derive_secret
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine.recipes import Recipe
-from mootcourt.engine.scoring import accuracy, beats_chance, predict, share
+from mootcourt.engine.scoring import accuracy, accuracy_of, beats_chance, predict, real_logits
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
+from mootcourt.models.conventions import labels_of
 from mootcourt.ownership.claims import Forgery, Marking, Owner
 from mootcourt.ownership.forging import Attack, Forger
 from mootcourt.ownership.judge import Filing, Judge, Ruling, Suspect, Thresholds
@@ -59,16 +60,19 @@ class Exhibit(Record):
     labels: Tensor
     truth: Tensor
     answers: Tensor
+    probabilities: Tensor  # NaN where a remote suspect gave no answer
+    original_probabilities: Tensor
 
 
 def checked_accuracy(model: nn.Module, name: str, test: LabelledImages, engine: Engine) -> float:
-    right = predict(model, test.images, engine) == test.labels
-    if not beats_chance(right, test):
+    answers = predict(model, test.images, engine)
+    found = accuracy_of(answers, test.labels)
+    if not beats_chance(answers, test.labels):
         raise UnmeasurableError(
-            f"{name} learnt too little to audit: {share(right):.0%} right on {len(test):,} test images is no better "
+            f"{name} learnt too little to audit: {found:.0%} right on {len(test):,} test images is no better "
             "than guessing; check the labels, or use more images or a larger preset"
         )
-    return share(right)
+    return found
 
 
 def mark(scheme: Scheme, holdings: Holdings, model: nn.Module, peers: list[nn.Module], seed: int) -> Marking:
@@ -117,5 +121,6 @@ def hear(
 
 def exhibit(forgery: Forgery, suspect: nn.Module, engine: Engine) -> Exhibit:
     evidence = forgery.claim.evidence
-    answers = predict(suspect, evidence.images, engine)
-    return Exhibit(evidence.images, forgery.originals, evidence.labels, evidence.truth, answers)
+    forged, original = (real_logits(suspect, images, engine) for images in (evidence.images, forgery.originals))
+    said = labels_of(forged), forged.softmax(1), original.softmax(1)
+    return Exhibit(evidence.images, forgery.originals, evidence.labels, evidence.truth, *said)

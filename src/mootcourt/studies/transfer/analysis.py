@@ -10,12 +10,13 @@ from mootcourt.studies.transfer.steps import Tally
 
 def matrix(rows: Sequence[Sequence[Tally | None]], columns: range) -> Matrix:
     """Each row has a tally for each repeat. Repeats share no image, so their counts add up."""
-    found = Matrix(adversarial_accuracy=[], images=[], interval=[], sd=[])
+    found = Matrix(adversarial_accuracy=[], images=[], unanswered=[], interval=[], sd=[])
     for repeats in rows:
         cells = [[(each.held[at], each.counted[at]) for each in repeats if each and each.counted[at]] for at in columns]
         totals = [(sum(held for held, _ in cell), sum(counted for _, counted in cell)) for cell in cells]
         found.adversarial_accuracy.append([held / counted if counted else None for held, counted in totals])
         found.images.append([counted for _, counted in totals])
+        found.unanswered.append([sum(each.unanswered[at] for each in repeats if each) for at in columns])
         found.interval.append([statistics.wilson(held, counted) if counted else None for held, counted in totals])
         found.sd.append([statistics.sd([held / counted for held, counted in cell]) for cell in cells])
     return found

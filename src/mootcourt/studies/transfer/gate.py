@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
 
-from mootcourt.data.readers.section import reading
-from mootcourt.errors import InputError
+from mootcourt.errors import InputError, reading
 from mootcourt.studies.transfer.result import Gate, Settings, TransferResult
 
 _MAX_BASELINE_BYTES = 2**26
@@ -47,11 +46,14 @@ class Baseline:
 def check(result: TransferResult, fail_under: float | None, baseline: Baseline | None) -> Gate:
     """Every transfer between two different models must pass. One that was not measured has not passed."""
     failures, gaps = [], []
+    remote = [model.name for model in result.given if model.form == "remote"]  # No attacker has their gradients.
     for attack, found in result.attacks.items():
         for row, column in permutations(range(len(result.models)), 2):
             pair = f"{attack} from {result.models[row]} to {result.models[column]}"
             accuracy, interval = found.adversarial_accuracy[row][column], found.interval[row][column]
             earlier = baseline.cells.get((attack, row, column)) if baseline else None
+            if result.models[row] in remote and not found.attempted[row]:
+                continue
             if accuracy is None or interval is None:
                 gaps.append(f"{pair} could not be measured")
             elif fail_under is not None and accuracy < fail_under:

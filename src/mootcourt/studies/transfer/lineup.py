@@ -14,6 +14,7 @@ from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train_new
 from mootcourt.models.post_training import quantize
 from mootcourt.models.quantizers import FLOAT_BITS
+from mootcourt.models.served import ACCESS
 from mootcourt.studies.transfer.presets import POST_TRAINING_BITS
 
 CALIBRATION_IMAGES = 500
@@ -29,6 +30,7 @@ class Entrant:
     bits: int | None
     model: Job[nn.Module] | nn.Module
     engine: Engine  # to craft on it
+    access: Sequence[str] = ACCESS  # It is a source for the attacks that need no more.
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ class Plan:
         yield from self.shifts.values()
 
     def _craft(self, method: Method, source: Entrant, draw: steps.Draw) -> Job[steps.Crafted | None]:
+        if method.needs not in source.access:
+            return Job("crafting", steps.nothing)
         seed = derive_seed(self._settings.seed, method.name, source.name, draw.repeat)
         return Job(
             "crafting", steps.craft, method, source.model, self.answers[source], self._test, draw, source.engine, seed

@@ -12,6 +12,7 @@ class Matrix:
 
     adversarial_accuracy: list[list[float | None]]
     images: list[list[int]]  # that both models got right, over all repeats
+    unanswered: list[list[int]]  # such images that a remote target then gave no answer for; not in `images`
     interval: list[list[list[float] | None]]
     sd: list[list[float | None]]  # over repeats
 
@@ -95,7 +96,7 @@ class Settings:
     preset: str
     given_models: list[str]  # digests
     architectures: list[str]
-    controls: list[str]  # the architectures that have trained controls
+    controls: list[str]  # the architectures that have trained controls, unless all have
     bits: list[int]
     epochs: int | None
     attacks: dict[str, dict[str, Any]]

@@ -12,8 +12,9 @@ from mootcourt.attacks.run import Adversarial, distortion, noise_like, run_attac
 from mootcourt.attacks.victim import Goal, Victim
 from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.engine.passes import FastModels
-from mootcourt.engine.scoring import beats_chance, predict, share
+from mootcourt.engine.scoring import accuracy_of, beats_chance, predict
 from mootcourt.engine.settings import Engine
+from mootcourt.models.conventions import NO_ANSWER
 from mootcourt.models.layers import frozen_copy
 from mootcourt.models.quantizers import Quantizer
 from mootcourt.store.cache import Record
@@ -57,11 +58,17 @@ class Tally(Record):
 
     held: list[int]
     counted: list[int]
+    unanswered: list[int]  # and so not counted
 
 
 def answer(model: nn.Module, test: LabelledImages, engine: Engine) -> Answers:
-    right = predict(model, test.images, engine) == test.labels
-    return Answers(share(right), right & beats_chance(right, test))
+    answers = predict(model, test.images, engine)
+    return Answers(accuracy_of(answers, test.labels), (answers == test.labels) & beats_chance(answers, test.labels))
+
+
+def nothing() -> Crafted | None:
+    """From a source that lacks the access for an attack."""
+    return None
 
 
 def craft(
@@ -77,12 +84,15 @@ def craft(
 def _tally(
     images: Tensor, rows: Tensor, targets: list[nn.Module], answers: list[Answers], test: LabelledImages, engine: Engine
 ) -> Tally:
-    held, counted = [], []
+    tally = Tally([], [], [])
     for target, own in zip(targets, answers, strict=True):
         both = own.usable[rows]
-        counted.append(int(both.sum()))
-        held.append(counted[-1] and int((predict(target, images[both], engine) == test.labels[rows[both]]).sum()))
-    return Tally(held, counted)
+        truth = test.labels[rows[both]]
+        said = predict(target, images[both], engine) if both.any() else truth
+        tally.held.append(int((said == truth).sum()))
+        tally.counted.append(int((said != NO_ANSWER).sum()))
+        tally.unanswered.append(len(said) - tally.counted[-1])
+    return tally
 
 
 def score(
@@ -129,9 +139,11 @@ def summarise(repeats: list[Crafted | None], test: LabelledImages) -> tuple[int,
     made = [each for each in repeats if each]
     if not made:
         return 0, 0, None
-    success, images = (torch.cat([getattr(each.adversarial, part) for each in made]) for part in ("success", "images"))
+    success, images, answers = (
+        torch.cat([getattr(each.adversarial, part) for each in made]) for part in ("success", "images", "answers")
+    )
     return (
-        len(success),
+        int((answers != NO_ANSWER).sum()),
         int(success.sum()),
         distortion(images, test.images[torch.cat([each.rows for each in made])], success),
     )

@@ -1,0 +1,69 @@
+"""`mootcourt.inspect`."""
+
+import operator
+import time
+from dataclasses import replace
+
+import torch
+
+from mootcourt.api.given import are_costly, load_for
+from mootcourt.api.output import Destination, free_folder, save_study
+from mootcourt.crypto.digest import generator
+from mootcourt.data.dataset import DataSource, list_dataset
+from mootcourt.data.splits import at_most
+from mootcourt.engine.jobs import Progress, no_progress
+from mootcourt.engine.settings import Engine, choose_device
+from mootcourt.errors import require_count
+from mootcourt.models.fitting import fit, frame_for, noise_probe
+from mootcourt.models.opening import ModelSource, open_model
+from mootcourt.studies.inspection import InspectResult, Settings, run
+from mootcourt.studies.records import Inputs
+
+IMAGES, COSTLY_IMAGES = 2000, 200
+
+
+def inspect(
+    model: ModelSource,
+    data: DataSource | None = None,
+    *,
+    limit: int | None = None,
+    seed: int = 0,
+    out: Destination | None = None,
+    device: str = "auto",
+    progress: Progress = no_progress,
+) -> InspectResult:
+    """Find out how a model takes its images, what it gives, and what can be done with it.
+
+    Args:
+        model: As in `attack`.
+        data: Labelled images, to find the input convention and the accuracy. There is no default.
+        limit: How many test images to draw: 2,000, or 200 if they are large or the model is remote.
+        out: A folder for `result.json` and `report.html`.
+
+    The other arguments are those of `audit`.
+    """
+    started = time.perf_counter()
+    if limit is not None:
+        require_count("limit", limit)
+    engine = Engine(device=choose_device(device), channels_last=False)
+    progress(0, 0, "opening the model")
+    opened = open_model(model)
+    if data is None:
+        probe = noise_probe(frame_for([opened]))
+        fitted = fit([opened], probe, torch.arange(0))
+        (given,), images = fitted.models, replace(probe[:0], classes=fitted.classes)
+        inputs = Inputs.of("no data", 0, images, {})
+    else:
+        listing = list_dataset(data)
+        most = limit or (COSTLY_IMAGES if are_costly([opened]) else IMAGES)
+        progress(0, 0, "reading images")
+        loaded = load_for([opened], listing, at_most(most, listing.test_rows(), generator(seed, "images")))
+        (given,), images = loaded.models, loaded.dataset.data
+        inputs = Inputs.of(listing.name, len(listing), images, {"test": images})
+    settings = Settings(model=given.name, model_digest=given.identity, limit=limit, seed=operator.index(seed))
+    folder = free_folder(out, "inspect", inputs, settings)
+    progress(0, 0, "scoring")
+    result = run(given, images, settings, inputs, engine, started)
+    if folder:
+        save_study(folder, result)
+    return result

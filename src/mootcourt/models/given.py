@@ -1,0 +1,70 @@
+"""A user's model, ready for use, and all that was found out about it."""
+
+from dataclasses import dataclass, replace
+
+from torch import nn
+
+from mootcourt.errors import InputError, UnmeasurableError
+from mootcourt.models.sources.remote import Queries, Remote
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """docs/formats.md describes it."""
+
+    name: str
+    form: str
+    digest: str
+    shape: list[int]
+    layout: str
+    range: list[float]
+    mean: list[float]
+    std: list[float]
+    channel_order: str
+    convention_from: str | None  # None where nothing said, and there were no images to try
+    conventions_tried: dict[str, list[int]]  # for each, the images right and the images tried
+    output: str
+    classes: int
+    quantization: str
+    access: list[str]
+    no_gradients_because: str | None
+    agreement: list[int] | None  # the images on which our copy gives the runtime's label, and the images tried
+    queries: Queries | None = None
+
+
+@dataclass(frozen=True)
+class Given:
+    model: nn.Module  # from images in [0,1] to logits
+    facts: Description
+    identity: str  # a digest of the model and of how it is fed and read
+    remote: Remote | None
+    near_chance: str | None
+    has_dead_gradients: bool
+
+    @property
+    def name(self) -> str:
+        return self.facts.name
+
+    @property
+    def rounds(self) -> bool:
+        return self.facts.quantization != "none"
+
+    def described(self) -> Description:
+        """With the queries so far."""
+        return replace(self.facts, queries=replace(self.remote.queries)) if self.remote else self.facts
+
+    def require_skill(self) -> None:
+        """A model that ignores its input resists every attack and every claim."""
+        if self.near_chance:
+            raise UnmeasurableError(
+                f"{self.name} cannot be studied: {self.near_chance}. Check the labels and the order of its classes, "
+                "and state its input with --range, --mean and --std; `mootcourt inspect` shows what was tried"
+            )
+
+    def require(self, level: str, user: str, alternatives: str) -> None:
+        if level in self.facts.access:
+            return
+        reason = "it gives only labels" if level == "scores" else self.facts.no_gradients_because
+        # A torch model that has no gradients is a finding. A file or a server that has none is a wrong request.
+        kind = UnmeasurableError if self.has_dead_gradients or self.facts.form in ("module", "code") else InputError
+        raise kind(f"{user} needs {level}, and {self.name} has none, as {reason}; {alternatives}")
