@@ -9,13 +9,19 @@ if TYPE_CHECKING:
     from mootcourt.api.accelerate import accelerate
     from mootcourt.api.attack import attack
     from mootcourt.api.audit import audit
+    from mootcourt.api.claim import Seal, claim, disclose, seal
     from mootcourt.api.inspect import inspect
+    from mootcourt.api.judge import judge
+    from mootcourt.api.keys import keygen, serve
+    from mootcourt.api.panel import compare, panel
+    from mootcourt.api.record import verify
     from mootcourt.api.train import Trained, train
     from mootcourt.api.transfer import transfer
     from mootcourt.engine.passes import FastModels
     from mootcourt.models.opening import Model
     from mootcourt.studies.attack import AttackResult
     from mootcourt.studies.audit.result import AuditResult
+    from mootcourt.studies.court import ClaimResult, CompareResult, PanelResult, Verdict, Verification
     from mootcourt.studies.inspection import InspectResult
     from mootcourt.studies.transfer.result import TransferResult
 
@@ -23,37 +29,58 @@ __version__ = "0.2.0"
 __all__ = [
     "AttackResult",
     "AuditResult",
+    "ClaimResult",
+    "CompareResult",
     "FastModels",
     "InputError",
     "InspectResult",
     "Model",
+    "PanelResult",
+    "Seal",
     "Trained",
     "TransferResult",
     "UnmeasurableError",
+    "Verdict",
+    "Verification",
     "accelerate",
     "attack",
     "audit",
+    "claim",
+    "compare",
+    "disclose",
     "inspect",
+    "judge",
+    "keygen",
+    "panel",
+    "seal",
+    "serve",
     "train",
     "transfer",
+    "verify",
 ]
 
 # Imported on first use, so that `mootcourt --help` does not wait for torch.
-_HOMES = {
-    "AttackResult": "studies.attack",
-    "AuditResult": "studies.audit.result",
-    "FastModels": "engine.passes",
-    "InspectResult": "studies.inspection",
-    "Model": "models.opening",
-    "Trained": "api.train",
-    "TransferResult": "studies.transfer.result",
-    "accelerate": "api.accelerate",
-    "attack": "api.attack",
-    "audit": "api.audit",
-    "inspect": "api.inspect",
-    "train": "api.train",
-    "transfer": "api.transfer",
+_MODULES = {
+    "api.accelerate": ["accelerate"],
+    "api.attack": ["attack"],
+    "api.audit": ["audit"],
+    "api.claim": ["Seal", "claim", "disclose", "seal"],
+    "api.inspect": ["inspect"],
+    "api.judge": ["judge"],
+    "api.keys": ["keygen", "serve"],
+    "api.panel": ["compare", "panel"],
+    "api.record": ["verify"],
+    "api.train": ["Trained", "train"],
+    "api.transfer": ["transfer"],
+    "engine.passes": ["FastModels"],
+    "models.opening": ["Model"],
+    "studies.attack": ["AttackResult"],
+    "studies.audit.result": ["AuditResult"],
+    "studies.court": ["ClaimResult", "CompareResult", "PanelResult", "Verdict", "Verification"],
+    "studies.inspection": ["InspectResult"],
+    "studies.transfer.result": ["TransferResult"],
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:

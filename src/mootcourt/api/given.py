@@ -1,5 +1,6 @@
 """The user's own models, and their images made to fit."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from mootcourt.crypto.digest import generator
-from mootcourt.data.dataset import Dataset, Listing
+from mootcourt.data.dataset import Dataset, DataSource, Listing, list_dataset
+from mootcourt.data.framing import Frame
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import class_by_class
 from mootcourt.engine.settings import Engine
@@ -24,6 +26,7 @@ from mootcourt.models.sources.onnx_file import from_content
 from mootcourt.models.sources.opened import Opened
 from mootcourt.models.sources.remote import Remote
 from mootcourt.store.cache import Cache
+from mootcourt.studies.records import Inputs
 
 Models = ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource]
 
@@ -68,6 +71,40 @@ def load_for(
     fitted = fit(models, probe, listing.labels.unique(), narrowed=narrowed)
     dataset = Dataset(listing.name, fitted.relabelled(data), loaded.is_test[:count])
     return Loaded(fitted.models, dataset, fitted.relabelled(probe))
+
+
+def load_parts(
+    models: Sequence[Opened],
+    data: DataSource | None,
+    most_to_learn: int,
+    most_to_test: int,
+    seed: int,
+    max_side: int | None = None,
+) -> tuple[Loaded, LabelledImages, LabelledImages, Inputs]:
+    """Shuffled images to learn from, and others to test on: the data's test split, or else up to a fifth of it.
+
+    The counts are for images of 32 pixels, and shrink for larger ones.
+    """
+    listing, rng = list_dataset(data), generator(seed, "parts")
+    frame = frame_for(models, max_side) if models else Frame(max_side=max_side or 224)
+    shrink = max(1, math.prod(frame.size or (32, 32)) // 32**2)
+    most_to_learn, most_to_test = (min(most, max(1000, most // shrink)) for most in (most_to_learn, most_to_test))
+    rows = torch.randperm(len(listing), generator=rng)
+    is_test = listing.is_test[rows]
+    if not most_to_learn:  # Any image will do, and the test split's come first.
+        learn, test = rows[:0], torch.cat([rows[is_test], rows[~is_test]])[:most_to_test]
+    else:
+        if is_test.all() or not is_test.any():
+            is_test = torch.arange(len(rows)) < min(most_to_test, -(-len(rows) // 5))
+        learn, test = rows[~is_test][:most_to_learn], rows[is_test][:most_to_test]
+    if models:
+        loaded = load_for(models, listing, torch.cat([learn, test]), max_side)
+    else:
+        dataset = listing.load(frame, torch.cat([learn, test]))
+        loaded = Loaded([], dataset, dataset.data[:0])
+    images = loaded.dataset.data
+    parts = {"training": images[: len(learn)], "test": images[len(learn) :]}
+    return loaded, parts["training"], parts["test"], Inputs.of(listing.name, len(listing), images, parts)
 
 
 def as_onnx(given: Given, probe: LabelledImages) -> Given:

@@ -52,7 +52,7 @@ def inspect(
         probe = noise_probe(frame_for([opened]))
         fitted = fit([opened], probe, torch.arange(0))
         (given,), images = fitted.models, replace(probe[:0], classes=fitted.classes)
-        inputs = Inputs.of("no data", 0, images, {})
+        inputs = Inputs.none()
     else:
         listing = list_dataset(data)
         most = limit or (COSTLY_IMAGES if are_costly([opened]) else IMAGES)

@@ -31,6 +31,23 @@ def require_writable(folder: Path) -> None:
         raise InputError(f"cannot write in {nearest}: {error.strerror}") from None
 
 
+def require_empty(folder: Path) -> None:
+    """For what could not be made again."""
+    require_writable(folder)
+    if folder.exists() and (entries := visible(folder)):
+        raise InputError(
+            f"{folder} already holds {entries[0].name!r}, and is never overwritten; choose an empty or new folder"
+        )
+
+
+def require_new_onnx(path: Path) -> None:
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"the model is written as ONNX, so its name must end in .onnx, not {path.name!r}")
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists; choose another name or remove it")
+    require_writable(path.parent)
+
+
 def free_folder(out: Destination | None, study: str, inputs: Inputs, settings: Any) -> Path | None:
     if out is None:
         return None

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from mootcourt.api.options import bit_widths, writable_cache
-from mootcourt.api.output import Destination, require_writable
+from mootcourt.api.output import Destination, require_new_onnx
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.dataset import DataSource, open_dataset
 from mootcourt.data.images import LabelledImages, to_floats
@@ -28,6 +28,7 @@ from mootcourt.models.fitting import Fitting
 from mootcourt.models.layers import frozen_copy
 from mootcourt.models.opening import open_model
 from mootcourt.models.quantizers import DOREFA_BITS, FLOAT_BITS, quantize_activations, quantize_weights
+from mootcourt.models.served import in_chunks
 from mootcourt.models.sources.onnx_file import OnnxRuntime
 from mootcourt.store.files import atomic_write
 
@@ -78,7 +79,7 @@ def train(
     device, precision, cache = choose_device(device), choose_precision(precision), writable_cache()
     path = None if out is None else Path(out).expanduser()
     if path:
-        _require_new(path)
+        require_new_onnx(path)
 
     progress(0, 0, "reading images")
     learn, test = training_and_test(open_dataset(data, max_side=max_side), seed)
@@ -103,10 +104,10 @@ def train(
 
     if path:
         content = to_onnx(model, learn.shape, learn.classes)
-        _require_new(path)
+        require_new_onnx(path)
         with atomic_write(path) as file:
             file.write(content)
-        logits = torch.cat([OnnxRuntime(content)(to_floats(batch)) for batch in test.images.split(64)])
+        logits = in_chunks(OnnxRuntime(content), None, test.images)
         measured = share(logits.argmax(1) == test.labels)
     else:
         measured = accuracy(model, test, engine)
@@ -118,14 +119,6 @@ def train(
         test_images=len(test),
         seconds=time.perf_counter() - started,
     )
-
-
-def _require_new(path: Path) -> None:
-    if path.suffix.lower() != ".onnx":
-        raise InputError(f"the model is written as ONNX, so its name must end in .onnx, not {path.name!r}")
-    if path.exists():
-        raise InputError(f"{path} already exists; choose another name or remove it")
-    require_writable(path.parent)
 
 
 def _takes_channels_last(model: nn.Module, data: LabelledImages) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from mootcourt import InputError, UnmeasurableError, __version__
-from mootcourt.cli import models, studies
+from mootcourt.cli import court, models, studies
 from mootcourt.report.wording import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -15,6 +15,17 @@ app.command()(studies.transfer)
 app.command()(studies.attack)
 app.command()(models.inspect)
 app.command()(models.train)
+for command in (
+    court.keygen,
+    court.claim,
+    court.disclose,
+    court.judge,
+    court.verify,
+    court.panel,
+    court.compare,
+    court.serve,
+):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

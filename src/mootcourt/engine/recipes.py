@@ -22,7 +22,7 @@ THIRDS: Schedule = ((0, 1), (1 / 3, 0.1), (2 / 3, 0.01))
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     epochs: int
-    optimiser: Literal["nesterov", "momentum", "adam"] = "nesterov"
+    optimiser: Literal["nesterov", "momentum", "adam", "relative"] = "nesterov"
     rate: float = 0.1
     schedule: Schedule | None = None  # The default rises for a fifth of the run, and then falls to zero.
     adam_epsilon: float = 1e-8
@@ -45,7 +45,7 @@ class Recipe:
         return max(self.epochs, -(-self.least_steps // self.steps_in_epoch(images)))
 
     def optimiser_for(self, model: nn.Module) -> torch.optim.Optimizer:
-        if any(isinstance(layer, Graph) for layer in model.modules()):
+        if self.optimiser == "relative" or any(isinstance(layer, Graph) for layer in model.modules()):
             return _relative_adam(model)
         choices: dict[str, set[torch.Tensor]] = {
             "all": set(model.parameters()),

@@ -81,6 +81,8 @@ def train(
     lesson = Lesson() if lesson is None else lesson
     key = cache_key(train, model, data, recipe, engine, seed, lesson)
     model = in_layout(copy.deepcopy(layers_of(model)).to(engine.device), engine).train()
+    if recipe.optimiser == "relative":  # It serves the user's models, which are kept frozen.
+        model.requires_grad_(True)
     lesson.to(engine.device).train()
     optimiser = recipe.optimiser_for(model)
     stateful: list[Any] = [model, lesson, optimiser, *lesson.optimisers]

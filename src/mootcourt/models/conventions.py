@@ -157,6 +157,16 @@ def hits_by_class(answers: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     return truth[answers == truth].bincount(minlength=len(sizes))[sizes > 0], sizes[sizes > 0]
 
 
+def in_order_of(answers: Tensor, expected: Tensor) -> Tensor:
+    """The columns of `answers` in the order that agrees best with the labels `expected`."""
+    from scipy.optimize import linear_sum_assignment
+
+    said, classes = labels_of(answers), answers.shape[1]
+    pairs = (expected * classes + said)[(said != NO_ANSWER) & (expected < classes)]
+    counts = pairs.bincount(minlength=classes**2).view(classes, classes) + 1.5 * torch.eye(classes)
+    return torch.from_numpy(linear_sum_assignment(counts.numpy(), maximize=True)[1])
+
+
 def output_kind(outputs: Tensor) -> str:
     """`logits` or `probabilities`, from rows of scores."""
     outputs = outputs[~outputs.isnan().any(1)]

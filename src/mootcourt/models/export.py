@@ -12,7 +12,7 @@ from mootcourt.data.images import Shape
 from mootcourt.models.layers import frozen_copy
 
 
-def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str]) -> bytes:
+def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str], outputs: Sequence[str] = ("logits",)) -> bytes:
     """One self-contained file, from `images` (N×C×H×W in [0,1]) to `logits`, with the class names in its metadata."""
     import onnx
 
@@ -25,7 +25,7 @@ def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str]) -> bytes:
                 frozen_copy(model),
                 (torch.zeros(2, *shape),),
                 input_names=["images"],
-                output_names=["logits"],
+                output_names=outputs,
                 dynamic_shapes=({0: "batch"},),
                 verbose=False,
             )
@@ -33,6 +33,7 @@ def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str]) -> bytes:
         log.setLevel(level)
     assert program is not None
     proto = program.model_proto
+    del proto.graph.value_info[:]  # onnxruntime's quantizer rejects some of these shapes.
     for node in proto.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of this machine.
     onnx.helper.set_model_props(proto, {"classes": json.dumps(list(classes)), "input_range": "0,1"})

@@ -22,6 +22,7 @@ from mootcourt.models.conventions import (
     Prepare,
     candidates,
     hits_by_class,
+    in_order_of,
     labels_of,
     output_kind,
 )
@@ -178,11 +179,26 @@ class Fitting:
             ]
         return running[0], tried
 
+    def _near_chance(self, convention: Convention, truth: Tensor) -> str | None:
+        return _chance_fault(labels_of(self._logits(convention, len(truth))), truth, self.count)
+
+    def _unshuffled(self, truth: Tensor, count: int) -> Tensor:
+        """`truth` in the order of classes that suits the model best, under any convention."""
+        if count < 6 * len(truth.unique()):  # With so few, some order suits any model.
+            return truth
+        logits = [self._logits(each, count) for each in self._candidates]
+        trials = [(labels_of(each), in_order_of(each, truth[:count])[truth]) for each in logits]
+        answers, best = max(trials, key=lambda trial: int((trial[0] == trial[1][:count]).sum()))
+        return best if (answers == best[:count]).float().mean() > 0.4 + 0.4 / self.count else truth
+
     def finish(self, own: Tensor | None, columns: Sequence[int], *, rest: bool) -> Given:
         """`own` has this model's output for each class of the probe, if the probe has classes."""
         opened, truth = self.opened, None if own is None else own[self._probe.labels]
         convention, tried = (self._candidates[0], {}) if truth is None else self._search(truth)
         count = min(len(self._probe), _CHECKED)
+        if truth is not None and opened.may_shuffle_classes and self._near_chance(convention, truth[:count]):
+            truth = self._unshuffled(truth, count)
+            convention, tried = self._search(truth)
         outputs, kind = self._scores(convention, count)
         if not self._remote and not outputs.isfinite().all():
             raise InputError(f"{opened.name} must give finite logits, but gives NaN or infinity")
@@ -192,7 +208,7 @@ class Fitting:
 
         prepare, read = self._prepare(convention), AsLogits(kind, self.width, columns, rest=rest)
         identity = digest((opened.digest, repr(prepare), repr(read)))
-        agreement, obstacle = None, None if opened.lower else "it is remote"
+        agreement, obstacle = None, None if opened.lower else "it is remote" if self._remote else "none were asked for"
         layers: nn.Module | None = None
         model: nn.Module
         if isinstance(opened.runtime, nn.Module):
@@ -227,7 +243,7 @@ class Fitting:
             no_gradients_because=obstacle,
             agreement=agreement,
         )
-        fault = None if truth is None else _chance_fault(answers, truth[:count], self.count)
+        fault = None if truth is None else self._near_chance(convention, truth[:count])
         return Given(model, description, identity, self._remote, fault, dead)
 
     def _copy(self, prepare: Prepare, read: AsLogits, answers: Tensor) -> tuple[nn.Module, list[int]]:

@@ -1,5 +1,6 @@
 """A model that answers from a runtime of its own, and the four levels of access to any model."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -16,10 +17,11 @@ Runtime = Callable[[Tensor], Tensor]
 _PIXELS_AT_ONCE = 2**21
 
 
-def in_chunks(runtime: Runtime, prepare: Prepare, images: Tensor) -> Tensor:
-    size = max(1, min(64, _PIXELS_AT_ONCE // (prepare.wanted[0] * prepare.wanted[1] * prepare.wanted[2])))
+def in_chunks(runtime: Runtime, prepare: Prepare | None, images: Tensor) -> Tensor:
+    size = max(1, min(64, _PIXELS_AT_ONCE // math.prod(prepare.wanted if prepare else images.shape[1:])))
     with torch.no_grad():
-        return torch.cat([runtime(prepare(to_floats(chunk.cpu()))) for chunk in images.split(size)])
+        floats = (to_floats(chunk.cpu()) for chunk in images.split(size))
+        return torch.cat([runtime(prepare(each) if prepare else each) for each in floats])
 
 
 class Served(nn.Module):

@@ -27,6 +27,7 @@ def rows(model: Description) -> dict[str, str]:
         "quantization": model.quantization,
         "access": ", ".join(model.access),
     }
+    found["digest"] = model.digest
     if model.agreement:
         found["our copy"] = f"gives the runtime's label on {_out_of(model.agreement)} images"
     return found

@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 from torch import Tensor
 
-from mootcourt.report import audit_words, model_words, transfer_words, wording
+from mootcourt.report import audit_words, court_words, model_words, transfer_words, wording
 from mootcourt.studies.records import StudyResult
 
 
@@ -44,7 +44,7 @@ def page(result: StudyResult) -> bytes:
         from mootcourt.report import charts
 
         templates.globals["charts"] = charts
-    words = audit_words if result.study == "audit" else transfer_words
+    words = {"audit": audit_words, "judge": court_words, "compare": court_words}.get(result.study, transfer_words)
     return (
         templates.get_template(f"{result.study}.html")
         .render(result=result, words=words, model_words=model_words)

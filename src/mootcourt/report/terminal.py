@@ -7,10 +7,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mootcourt.report import audit_words, model_words, transfer_words
+from mootcourt.court.findings import Finding
+from mootcourt.report import audit_words, court_words, model_words, transfer_words
 from mootcourt.report.wording import percent, printable
 from mootcourt.studies.attack import AttackResult
 from mootcourt.studies.audit.result import AuditResult
+from mootcourt.studies.court import ClaimResult, CompareResult, PanelResult, Verdict, Verification
 from mootcourt.studies.inspection import InspectResult
 from mootcourt.studies.records import StudyResult
 from mootcourt.studies.transfer.result import TransferResult
@@ -83,3 +85,43 @@ def inspect_summary(result: InspectResult) -> Group:
 
 def attack_summary(result: AttackResult) -> Group:
     return Group(*_answer(result, transfer_words.attack_headline(result), transfer_words.attack_findings(result)))
+
+
+def _tests(tests: Sequence[Finding]) -> list[RenderableType]:
+    table = _table("", court_words.TEST_COLUMNS, 8)
+    for test in tests:
+        table.add_row(*court_words.test_cells(test))
+    return ["", table] if tests else []
+
+
+def claim_summary(result: ClaimResult) -> Group:
+    headline = "The model is sealed" if result.tests else "The model is registered, with no mark"
+    return Group(*_answer(result, headline, court_words.claim_findings(result)), *_tests(result.tests))
+
+
+def verdict_summary(verdict: Verdict) -> Group:
+    return Group(
+        *_answer(verdict, court_words.headline(verdict), court_words.findings(verdict)), *_tests(verdict.tests)
+    )
+
+
+def verification_summary(found: Verification) -> Group:
+    if found.problems:
+        return Group(Text("The verdict does not stand.", "bold"), *(Text(printable(each)) for each in found.problems))
+    how = (
+        "The suspect's file was asked again."
+        if found.suspect_asked_again
+        else "Any answers are those that the judge recorded."
+    )
+    return Group(Text(printable(f"The verdict stands: {found.outcome}."), "bold"), Text(how))
+
+
+def panel_summary(result: PanelResult) -> Table:
+    table = _table("", [f"right, of {result.test_images:,}"], 8)
+    for member in result.members:
+        table.add_row(Text(printable(member.name)), f"{percent(member.accuracy)}%")
+    return table
+
+
+def compare_summary(result: CompareResult) -> Group:
+    return Group(*_answer(result, court_words.compare_headline(result), court_words.compare_findings(result)))

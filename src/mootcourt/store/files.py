@@ -24,3 +24,12 @@ def atomic_write(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_new(path: Path, content: bytes, *, private: bool = False) -> None:
+    """Never over another file. A private one is unreadable to others from its first moment."""
+    path.parent.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

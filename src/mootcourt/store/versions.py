@@ -9,7 +9,20 @@ import torch
 from mootcourt.crypto.digest import digest, qualified_name
 
 # Imports point towards the start of this list, so code depends only on its own layer and the earlier ones.
-LAYERS = ("crypto", "store", "data", "models", "engine", "attacks", "ownership", "studies", "report", "api", "cli")
+LAYERS = (
+    "crypto",
+    "store",
+    "data",
+    "models",
+    "engine",
+    "attacks",
+    "ownership",
+    "court",
+    "studies",
+    "report",
+    "api",
+    "cli",
+)
 
 _PACKAGE = Path(__file__).parent.parent
 

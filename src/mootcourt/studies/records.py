@@ -25,6 +25,10 @@ class Inputs:
     duplicates_dropped: int = 0
 
     @classmethod
+    def none(cls) -> "Inputs":
+        return cls(name="no data", digest="none", images=0, shape=[], classes=[], parts={})
+
+    @classmethod
     def of(
         cls, name: str, images: int, data: LabelledImages, parts: dict[str, LabelledImages], duplicates: int = 0
     ) -> "Inputs":

@@ -29,6 +29,7 @@ class Opened:
     stated_by: str = "the model"  # who gave the card's scale, if it has one
     frame: Frame = field(default_factory=Frame)
     quantization: str = "none"
+    may_shuffle_classes: bool = False  # as a thief might
 
     def inputs(self) -> dict[str, tuple[int | None, int | None, int | None]]:
         """For each layout that the declared input could have: its channels, height and width."""
