@@ -17,7 +17,11 @@ lint: .venv/installed-dev
 bench: .venv/installed-peers
 	$(BIN)/python benchmarks/gradients.py
 	$(BIN)/python benchmarks/attacks.py
+	$(BIN)/python benchmarks/matrix.py
+	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/audit.py
+	$(BIN)/python benchmarks/court.py
+	$(BIN)/python benchmarks/registry.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -35,7 +39,7 @@ bench: .venv/installed-peers
 	touch $@
 
 # torchattacks and adv-lib ask for torchvision and more, which the attacks that we time do not use.
-.venv/installed-peers: .venv/installed
+.venv/installed-peers: .venv/installed-dev
 	$(BIN)/pip install --quiet -c constraints.txt adversarial-robustness-toolbox foolbox psutil tqdm
 	$(BIN)/pip install --quiet --no-deps torchattacks adv-lib
 	touch $@

@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from common import SHARED, published_resnet20, seconds
+from common import CIFAR, SHARED, published_resnet20, seconds
 
 from mootcourt.api.given import single_attack_engine
 from mootcourt.attacks.catalogue import method
@@ -29,12 +29,13 @@ from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train_new
 from mootcourt.store.cache import Cache
 
-CIFAR = SHARED / "data/cifar10-jpeg"
 MNIST = SHARED / "data/mnist"
 # "c" and "rate" start the peers' C&W near its answer; their own defaults take thousands of steps.
 COLOUR = {"eps": 8 / 255, "theta": 0.3, "gamma": 0.05, "uap": 25 / 255, "inner": 0.01, "c": 0.01, "rate": 0.01}
 GREY = {"eps": 63 / 255, "theta": 1.0, "gamma": 0.1, "uap": 0.6, "inner": 0.1, "c": 0.1, "rate": 0.2}
 IMAGES = {"fgsm": 1024, "pgd": 256, "jsma": 64, "uap": 512, "cw": 64, "boundary": 64}
+# The default C&W goes on to a far smaller change than the fastest peer reaches. This stops sooner.
+VARIANTS = {"cw": {"ours, short": {"steps": 6, "searches": 1}}}
 NORM = {"jsma": "l0", "cw": "l2", "boundary": "l2"}
 
 
@@ -194,6 +195,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", action="append", choices=MODELS)
     parser.add_argument("--attack", action="append", choices=IMAGES)
+    parser.add_argument("--peer", action="append")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
@@ -225,10 +227,12 @@ def main():
             times = [
                 measure(peer, attack, partial(run_peer, work, batch, model), part.images[:most], goal[:most])
                 for peer, (work, most) in rivals[attack].items()
+                if peer in (options.peer or [peer])
             ]
-            chosen = method(attack, **our_settings(scale)[attack])
-            ours = measure("mootcourt", attack, partial(run_ours, chosen, engine, model), part.images, goal)
-            print(f"  {min(times) / ours:.1f}x the fastest peer")
+            for label, more in {"mootcourt": {}, **VARIANTS.get(attack, {})}.items():
+                chosen = method(attack, **our_settings(scale)[attack], **more)
+                ours = measure(label, attack, partial(run_ours, chosen, engine, model), part.images, goal)
+                print(f"  {min(times) / ours:.1f}x the fastest peer")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,9 @@ import torch
 from mootcourt.models.architectures import build
 
 SHARED = Path(__file__).parents[2] / "shared"
+CIFAR = SHARED / "data/cifar10-jpeg"
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for its model zoo and its servers
 
 # torchattacks and adv-lib import these for features that are not timed here.
 sys.modules.update(dict.fromkeys(["torchvision", "torchvision.transforms", "visdom"], MagicMock()))

@@ -3,7 +3,11 @@
 import base64
 import io
 import json
+import socket
+import subprocess
+import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -83,3 +87,52 @@ class Faces:
             {"Gender": gender} if "GENDER" in asked["Attributes"] else {}
         )
         return 200, {"FaceDetails": [bystander, face]}
+
+
+_TSA = """
+[tsa]
+default_tsa = own
+[own]
+serial = serial
+signer_cert = signer.pem
+signer_key = signer.key
+signer_digest = sha256
+default_policy = 1.2.3.4
+digests = sha256, sha512
+"""
+
+
+@contextmanager
+def timestamp_authority(folder, settings="clock_precision_digits = 3\naccuracy = millisecs:500"):
+    """OpenSSL, behind HTTP. Yields its address; its root is `root.pem` in `folder`."""
+
+    def openssl(command, given=b""):
+        return subprocess.run(
+            ["openssl", *command.split()], cwd=folder, input=given, capture_output=True, check=True
+        ).stdout
+
+    folder.mkdir(exist_ok=True)
+    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30"
+    openssl(f"{new} -subj /CN=Root -keyout root.key -out root.pem -addext keyUsage=critical,keyCertSign")
+    leaf = "-addext basicConstraints=CA:FALSE -addext extendedKeyUsage=critical,timeStamping"
+    openssl(f"{new} -subj /CN=Clock -keyout signer.key -out signer.pem -CA root.pem -CAkey root.key {leaf}")
+    (folder / "tsa.cnf").write_text(_TSA + settings)
+    with serving(lambda _, body: (200, openssl("ts -reply -config tsa.cnf -queryfile /dev/stdin", body))) as address:
+        yield address
+
+
+@contextmanager
+def registry(store, *options):
+    """`mootcourt serve`, which is killed at the end. Yields its address."""
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    command = [sys.executable, "-m", "mootcourt", "serve", "--store", store, "--port", str(port), *options]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.02)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()

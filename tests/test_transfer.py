@@ -92,6 +92,12 @@ def test_a_cell_counts_only_images_that_both_models_got_right(pair, innocent, tm
     assert "<b>ours" not in page
 
 
+def test_the_matrices_alone_are_the_same_matrices(pair, tmp_path):
+    whole, alone = pair(), pair(matrices_only=True, out=tmp_path)
+    assert alone.attacks["fgsm"].adversarial_accuracy == whole.attacks["fgsm"].adversarial_accuracy
+    assert (alone.sweeps, alone.gradient_cosine, alone.attacks["fgsm"].noise.images) == ({}, [], [])
+
+
 def test_one_model_is_compared_with_its_post_training_copies(pair, owner):
     result = pair([owner.model])
     assert result.models == ["Sequential", "Sequential 4-bit", "Sequential 8-bit"]

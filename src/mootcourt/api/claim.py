@@ -55,7 +55,7 @@ class Seal:
         """In place of `cross_entropy(model(images), labels)`. The logits learn the tilt, plus what fits the labels."""
         material, claim = self._sealed.material, self._sealed.evidence
         triggers, answers = self._sealed.all_triggers()
-        rows = torch.randperm(len(triggers))[: -(-len(images) // 3)]
+        rows = torch.randperm(len(triggers))[: -(-len(images) // 2)]
         logits = model(torch.cat([images, to_floats(triggers[rows]).to(images)])).float()
         logits = logits if logits.shape[1] > 1 else functional.pad(logits, (1, 0))
         own = logits[: len(images)]
@@ -66,9 +66,7 @@ class Seal:
             own = own - (tilt.tilted(reading, claim.signs(), material.strength) - reading.logits).to(own.device)
         loss = functional.cross_entropy(own, labels)
         return (
-            loss + functional.cross_entropy(logits[len(images) :], answers[rows].to(own.device)) / 4
-            if len(rows)
-            else loss
+            loss + functional.cross_entropy(logits[len(images) :], answers[rows].to(own.device)) if len(rows) else loss
         )
 
     def finish(self, model: nn.Module, *, out: Location, deploy: Location) -> ClaimResult:
@@ -96,9 +94,12 @@ class Seal:
                 "give more images"
             )
         tests = self._sealed.try_on(answer, test) if self._sealed.evidence.pledge.tests else []
-        if tests and not any_found(tests):
+        sets = [each for each in tests if each.test.startswith("triggers")]
+        # Any set of triggers may be the one that a dispute needs.
+        counted = [each for each in tests if each not in sets] + sorted(sets, key=lambda each: each.score)[:1]
+        if counted and not any_found(counted):
             raise UnmeasurableError(
-                f"the mark is too weak to win on {len(test):,} held-out images ({strongest(tests)}), so nothing was "
+                f"the mark is too weak to win on {len(test):,} held-out images ({strongest(counted)}), so nothing was "
                 "written; give more images, raise --cost or --epochs, or use --registry, which lowers the threshold"
             )
         seconds = time.perf_counter() - self._started
@@ -246,7 +247,7 @@ def claim(
         progress=progress,
     )
     marked = (
-        drawn._workshop.teach(drawn._sealed, epochs)
+        drawn._workshop.teach(drawn._sealed, epochs, cost)
         if marks.tilt or marks.triggers
         else layers_of(drawn._workshop.model)
     )

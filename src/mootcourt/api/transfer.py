@@ -51,6 +51,7 @@ def transfer(
     epochs: int | None = None,
     images: int | None = None,
     repeats: int | None = None,
+    matrices_only: bool = False,
     fail_under: float | None = None,
     baseline: Destination | None = None,
     seed: int = 0,
@@ -73,6 +74,7 @@ def transfer(
         epochs: Of training.
         images: How many to attack for each source, in each repeat.
         repeats: Each attacks other images; the models stay.
+        matrices_only: Leave out the noise, the sweeps and the explanations, and test on fewer clean images.
         fail_under: The result's `gate` fails if any transfer leaves a lower adversarial accuracy.
         baseline: An earlier `result.json`. The gate fails if any transfer has become significantly worse.
 
@@ -101,6 +103,7 @@ def transfer(
 
     progress(0, 0, "reading images")
     needed = 3 * (images or sizes.images) * (repeats or sizes.repeats)
+    sizes = replace(sizes, max_test_images=needed) if matrices_only else sizes
     given, learn, test, inputs = (
         _load(opened, data, sizes, needed, seed) if opened else _deal(data, sizes, needed, seed)
     )
@@ -117,6 +120,7 @@ def transfer(
         attacks=_feasible(chosen, given, widths, named=bool(attacks)) if given else chosen,
         images=images or sizes.images,
         repeats=repeats or sizes.repeats,
+        matrices_only=matrices_only,
         seed=operator.index(seed),
         precision=precision,
     )

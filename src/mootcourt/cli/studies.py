@@ -73,6 +73,7 @@ def transfer(
     epochs: Annotated[int | None, Option(help="Of training.")] = None,
     images: Annotated[int | None, Option(help="To attack for each source, in each repeat.")] = None,
     repeats: Annotated[int | None, Option(help="Each attacks other images.")] = None,
+    matrices_only: Annotated[bool, Option("--matrices-only", help="No noise, sweeps or explanations.")] = False,
     fail_under: Annotated[
         float | None, Option(help="Exit 1 if any transfer leaves less than this share right.")
     ] = None,
@@ -98,6 +99,7 @@ def transfer(
             epochs=epochs,
             images=images,
             repeats=repeats,
+            matrices_only=matrices_only,
             fail_under=fail_under,
             baseline=baseline,
             seed=seed,

@@ -1,6 +1,6 @@
-"""The features that a tilt lies along: those that a student of the model learns most readily."""
+"""The features that a tilt lies along: those that the model can express, and that its students learn most readily."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,125 +9,139 @@ from torch.nn import functional
 from mootcourt.court.reference import Reading
 from mootcourt.court.tilt import best_mixture
 from mootcourt.data.images import to_floats
+from mootcourt.engine.passes import in_layout
 from mootcourt.engine.settings import Engine
 from mootcourt.models.layers import frozen_copy
 from mootcourt.models.quantizers import weighted_layers
 
-_MOST_LAYERS, _MOST_CHANNELS = 12, 256
-_SIGNS, _LEAST_FEATURES, _MOST_FEATURES = 900, 32, 600  # A score cannot pass the root of the number of free signs.
+_LAYERS, _CHANNELS = 7, 256
+_SIGNS, _LEAST_FEATURES, _MOST_FEATURES = 580, 32, 500  # A score cannot pass the root of the number of free signs.
+_RIDGE = 0.3
+_FITTED_IMAGES = 20_000
+
+# A network's logits, and its pooled activations.
+Sight = tuple[Tensor, Tensor]
 
 
-def wanted_features(classes: int) -> int:
+def _wanted(classes: int) -> int:
     return max(_LEAST_FEATURES, min(_MOST_FEATURES, _SIGNS // (classes - 1)))
 
 
 class Tapped(nn.Module):
-    """Gives a network's logits, and the inputs of its later layers, each averaged over a grid of `cells`×`cells`."""
+    """Also gives the inputs of a network's last layers, as means over the image or, with few classes, its quarters."""
 
-    def __init__(self, network: nn.Module, cells: int) -> None:
+    def __init__(self, network: nn.Module, classes: int) -> None:
         super().__init__()
-        self.network, self.cells = frozen_copy(network), cells
+        self.network, self.cells = frozen_copy(network), 1 if _wanted(classes) <= 100 else 2
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        seen: list[Tensor] = []
-        layers = weighted_layers(self.network)
-        layers = layers[:: -max(1, len(layers) // _MOST_LAYERS)]
+    def forward(self, images: Tensor) -> Sight:
+        seen = [images.flatten(1)[:, :0]]
         hooks = [
-            layer.register_forward_pre_hook(lambda layer, given: seen.append(self._pooled(layer, given[0])))
-            for layer in layers
+            layer.register_forward_pre_hook(lambda layer, given: seen.append(self._pooled(layer, given[0]).float()))
+            for layer in weighted_layers(self.network)[-_LAYERS:]
         ]
         try:
-            logits = self.network(images)
+            logits = self.network(images).float()
         finally:
             for hook in hooks:
                 hook.remove()
-        return logits, torch.cat(seen, 1)
+        return logits, torch.cat(seen[1:] or seen, 1)
 
     def _pooled(self, layer: nn.Module, values: Tensor) -> Tensor:
         if isinstance(layer, nn.Linear):  # Any axes between the first and the last are tokens or places.
             values = values.flatten(1, -2).mean(1) if values.ndim > 2 else values
-            return values[:, :: -(-values.shape[1] // (_MOST_CHANNELS * self.cells**2))]
+            return values[:, :: -(-values.shape[1] // (_CHANNELS * self.cells))]
         window = [max(1, side // self.cells) for side in values.shape[2:]]
-        return functional.avg_pool2d(values[:, :_MOST_CHANNELS], window).flatten(1)
+        return functional.avg_pool2d(values[:, : _CHANNELS // self.cells], window).flatten(1)
+
+    @torch.no_grad()
+    def see(self, images: Tensor, engine: Engine) -> Sight:
+        fast = in_layout(frozen_copy(self).to(engine.device), engine)
+        with torch.autocast(torch.device(engine.device).type, torch.bfloat16, enabled=engine.precision == "bf16"):
+            batches = (to_floats(each.to(engine.device)) for each in images.split(2 * engine.batch_size))
+            logits, pooled = zip(*map(fast, batches), strict=True)
+        return torch.cat(logits).cpu(), torch.cat(pooled).cpu()
 
 
 class Observer(nn.Module):
-    """The unmarked model with all that the test needs of it. It is written as the evidence's model.
+    """The evidence's model: the unmarked one first, and then its guides, which are small students of it.
 
-    Its guides are small students of it. The features are theirs, and their logits show the judge what any student would
-    answer. Without guides, the features are the model's own.
+    Their logits show the judge what any student would answer, mark or no mark.
     """
 
-    def __init__(self, model: nn.Module, guides: Sequence[nn.Module], cells: int) -> None:
+    def __init__(self, networks: Sequence[Tapped]) -> None:
         super().__init__()
-        self.model = frozen_copy(model) if guides or not cells else None
-        self.tapped = nn.ModuleList(Tapped(each, cells) for each in (guides or [model]) if cells)
+        self.networks = nn.ModuleList(networks)
         self.project: nn.Linear | None = None
 
-    def raw(self, images: Tensor, logits: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The opinions, and all that the features are made from. The model's `logits` may be known already."""
-        outputs = [each(images) for each in self.tapped]
-        own = [self.model(images) if logits is None else logits] if self.model else []
-        opinions = torch.stack([*own, *(said for said, _ in outputs)], 1)
-        return opinions, torch.cat([opinions.flatten(1), *(pooled for _, pooled in outputs)], 1)
-
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        opinions, raw = self.raw(images)
-        return opinions[:, 0], torch.cat([*([self.project(raw)] if self.project else []), opinions.flatten(1)], 1)
+        reading = self.read([network(images) for network in self.networks])
+        return reading.logits, torch.cat(
+            [reading.features, reading.opinions.flatten(1)], 1
+        ) if self.project else reading.logits + 0
 
-    @torch.no_grad()
-    def observe(self, images: Tensor, logits: Tensor, engine: Engine) -> tuple[Tensor, Tensor]:
-        self.to(engine.device)
-        size = max(4, 2**18 // images[0].numel())
-        batches = zip(images.split(size), logits.split(size), strict=True)
-        parts = [self.raw(to_floats(batch.to(engine.device)), said.to(engine.device)) for batch, said in batches]
-        self.cpu()
-        return torch.cat([opinions.cpu() for opinions, _ in parts]), torch.cat([raw.cpu() for _, raw in parts])
-
-    @torch.no_grad()
-    def read(self, opinions: Tensor, raw: Tensor) -> Reading:
+    def read(self, sights: Sequence[Sight]) -> Reading:
+        opinions = torch.stack([logits for logits, _ in sights], 1)
+        raw = torch.cat([opinions.flatten(1), *(pooled for _, pooled in sights)], 1)
         return Reading(self.project(raw) if self.project else raw[:, :0], opinions)
 
-    def fit(self, opinions: Tensor, raw: Tensor, doubt: Tensor) -> int:
-        """Keep the strongest directions that the opinions do not explain, whitened where labels are in `doubt`."""
-        known, weights = opinions[0].numel(), (doubt / doubt.sum()).double().unsqueeze(1)
-        mean = (weights * raw).sum(0)
-        logits, pooled = ((raw - mean) * weights.sqrt()).tensor_split([known], 1)
+    def fit(self, sights: Sequence[Sight], doubt: Tensor) -> int:
+        """Keep the canonical variates between the model's activations and its guides', or else its own main ones.
+
+        What the logits explain is taken out first. Images weigh by `doubt`, since only there can a tilt move a label.
+        """
+        raw = torch.cat([each[part][:_FITTED_IMAGES] for part in (0, 1) for each in sights], 1).double()
+        weights = (doubt / doubt[: len(raw)].sum())[: len(raw), None].double()
+        mean, known = (weights * raw).sum(0), len(sights) * sights[0][0].shape[1]
+        logits, pooled = raw.sub_(mean).mul_(weights.sqrt()).tensor_split([known], 1)
         # With few images for their number, the logits would explain everything; only their main directions may.
-        axes = torch.linalg.svd(logits, full_matrices=False)
-        axes = axes.Vh[1e-4 * axes.S[0] < axes.S][: len(raw) // 8].T
-        explained = (
-            axes @ torch.linalg.lstsq(logits @ axes, pooled).solution
-            if axes.numel()
-            else torch.zeros(known, pooled.shape[1]).double()
-        )
+        _, sizes, axes = torch.linalg.svd(logits, full_matrices=False)
+        axes = axes[sizes > 1e-4 * sizes[0]][: max(1, len(raw) // 8)].T
+        explained = axes @ torch.linalg.lstsq(logits @ axes, pooled).solution
         pooled = pooled - logits @ explained
-        spread = pooled.norm(dim=0)
-        spread = spread.clamp(min=float(spread.mean()) / 10 + 1e-12)
-        variances, directions = torch.linalg.eigh((pooled / spread).T @ (pooled / spread))
-        count = min(wanted_features(opinions.shape[2]), int((variances > 1e-3).sum()))
-        if count:
-            whiten = directions[:, -count:] / variances[-count:].sqrt() / spread.unsqueeze(1)
-            weight = torch.cat([-explained @ whiten, whiten]).T
-            self.project = nn.Linear(raw.shape[1], count).requires_grad_(False)
+        covariance, own = pooled.T @ pooled, sights[0][1].shape[1]
+        if not covariance.any():
+            return 0
+
+        first, second = slice(own), slice(own, None) if len(sights) > 1 else slice(own)
+        sides = [_whitening(covariance[each, each]) for each in (first, second)]
+        left, _, right = torch.linalg.svd(sides[0].T @ covariance[first, second] @ sides[1], full_matrices=False)
+        wanted = min(_wanted(sights[0][0].shape[1]), len(right))
+        mix = pooled.new_zeros(len(covariance), wanted)
+        mix[first] += sides[0] @ left[:, :wanted]
+        mix[second] += sides[1] @ right[:wanted].T
+        variances, directions = torch.linalg.eigh(mix.T @ covariance @ mix)
+        mix = mix @ (directions / variances.abs().sqrt())[:, variances > 1e-3]
+        if mix.shape[1]:
+            weight = torch.cat([-explained @ mix, mix]).T
+            self.project = nn.Linear(weight.shape[1], len(weight)).requires_grad_(False)
             self.project.weight.data, self.project.bias.data = weight.float(), -(weight @ mean).float()
-        return count
+        return int(mix.shape[1])
 
 
-def strength_for(cost: float, reading: Reading, truth: Tensor) -> float:
-    """The strength at which a tilt is expected to lose `cost` of the accuracy, over draws that are not the real one."""
-    own = reading.opinions[:, :1]
-    chances, rng = best_mixture(own, truth)(own), torch.Generator().manual_seed(0)
-    draws = torch.randn(8, reading.features.shape[1], own.shape[2], generator=rng).sign()
-    tilts = reading.features @ draws / reading.features.shape[1] ** 0.5
+def _whitening(covariance: Tensor) -> Tensor:
+    spread = covariance.diag().sqrt()
+    spread = spread.clamp(min=float(spread.mean()) / 10 + 1e-12)
+    variances, directions = torch.linalg.eigh(covariance / spread.outer(spread))
+    whitening: Tensor = directions / (variances + _RIDGE).sqrt() / spread.unsqueeze(1)
+    return whitening
 
-    def loss(strength: float) -> float:
-        def expected(logits: Tensor) -> Tensor:
-            return chances.T[logits.argmax(-1), torch.arange(len(chances))].mean()
 
-        return float(expected(reading.logits) - expected(reading.logits + strength * tilts))
+def affordable(logits: Tensor, truth: Tensor, changes: Tensor, cost: float, most: float) -> float:
+    """The multiple of `changes` that is expected to lose `cost` of the accuracy, up to `most`. Several are averaged.
 
-    low, high = 0.0, float(reading.logits.std(1).mean())
+    The model's calibrated confidence gives that loss with far less noise than counting errors would.
+    """
+    chances = best_mixture(logits.unsqueeze(1), truth)(logits.unsqueeze(1))
+    return _largest(lambda factor: _right(chances, logits) - _right(chances, logits + factor * changes) < cost, most)
+
+
+def _right(chances: Tensor, logits: Tensor) -> float:
+    return float(chances.T[logits.argmax(-1), torch.arange(len(chances))].mean())
+
+
+def _largest(allowed: Callable[[float], bool], high: float) -> float:
+    low = 0.0
     for _ in range(16):
-        low, high = ((low + high) / 2, high) if loss((low + high) / 2) < cost else (low, (low + high) / 2)
+        low, high = (middle, high) if allowed(middle := (low + high) / 2) else (low, middle)
     return low

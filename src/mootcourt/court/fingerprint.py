@@ -27,7 +27,9 @@ from mootcourt.models.conventions import NO_ANSWER
 
 IMAGES, FLOOR, LEVEL = 200, 0.6, 0.999
 REFERENCES, LEAST_JURORS = 4, 4
-_EPS, _STEPS = 16 / 255, Steps(count=50, size=0.1, momentum=1.0)
+_BUDGETS = (16 / 255, 32 / 255, 64 / 255)  # Small grey images need more than photographs do.
+_ENOUGH = 0.9
+_STEPS = Steps(count=50, size=0.1, momentum=1.0)
 _SURROGATES = ("vgg-small", "nin-small", "inception-small", "allconv-small")
 _WIDEST_GAP = 0.15
 _TRIAL_IMAGES = 1000
@@ -147,23 +149,19 @@ class Bench:
         drawn = self.test.sample(IMAGES, rng)
         targets, copies = drawn.wrong_labels(rng), 1 + len(surrogates)
 
-        def conferred(logits: Tensor, targets: Tensor, truth: Tensor) -> Tensor:
-            chances, rows = logits.log_softmax(2), torch.arange(len(targets))
-            return chances[:copies, rows, targets].mean(0) + chances[copies:, rows, truth].mean(0)
+        def conferred(logits: Tensor, aims: Tensor) -> Tensor:
+            chances, rows = logits.log_softmax(2), torch.arange(len(aims))
+            on_target, on_truth = chances[:copies, rows, aims[:, 0]], chances[copies:, rows, aims[:, 1]]
+            return (on_target[0] + on_target[1:].mean(0) + on_truth.mean(0)) / 3
 
         models = FastModels([source, *surrogates, *references], drawn.images, self.engine)
         aims = torch.stack([targets, drawn.labels], 1)
-        crafted = ifgsm(
-            models,
-            to_floats(drawn.images),
-            lambda logits, aims: conferred(logits, *aims.T),
-            aims,
-            eps=_EPS,
-            steps=_STEPS,
-            rng=rng,
-        )
-        images = valid_images(crafted, drawn.images, _EPS)
-        if (own := share(predict(source, images, self.engine) == targets)) <= FLOOR:
+        for eps in _BUDGETS:
+            crafted = ifgsm(models, to_floats(drawn.images), conferred, aims, eps=eps, steps=_STEPS, rng=rng)
+            images = valid_images(crafted, drawn.images, eps)
+            if (own := share(predict(source, images, self.engine) == targets)) >= _ENOUGH:
+                break
+        if own <= FLOOR:
             return hindered(f"the source itself matches only {own:.0%} of its fingerprint")
         labels = torch.stack([predict(each, images, self.engine) for each in jurors])
         return Fingerprint(images=images, targets=targets, jurors=labels)

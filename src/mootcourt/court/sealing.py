@@ -1,7 +1,8 @@
 """The owner's side: fix the mark's material, commit to it, draw its answers, and only then teach them."""
 
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
 import rfc8785
@@ -11,17 +12,18 @@ from torch.nn import functional
 
 from mootcourt.court import evidence, students, tilt
 from mootcourt.court.evidence import Evidence, Pledge, Trust
-from mootcourt.court.features import Observer, strength_for, wanted_features
+from mootcourt.court.features import Observer, Tapped, affordable
 from mootcourt.court.findings import Finding, Testimony, findings
 from mootcourt.court.queries import choose, survives_mirroring
 from mootcourt.court.reference import OUTPUTS, Reading, Reference
 from mootcourt.court.registry.receipts import Registry
 from mootcourt.court.timestamps import request_stamp
+from mootcourt.crypto.digest import generator
 from mootcourt.crypto.signing import PrivateKey, public_pem
-from mootcourt.data.images import LabelledImages, to_floats, to_pixels
+from mootcourt.data.images import LabelledImages, Shape, to_floats
 from mootcourt.engine.jobs import Progress
-from mootcourt.engine.passes import FastModels
 from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.scoring import real_logits
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import Lesson, joined, train
 from mootcourt.errors import UnmeasurableError
@@ -30,9 +32,8 @@ from mootcourt.models.served import layers_of
 
 QUERIES = 9000
 _GUIDES = ("nin-small", "vgg-small")
-_TRIGGERS, _TRIGGER_SETS, _TRIGGERS_IN_A_BATCH = 400, 2, 24
-_FITTED_IMAGES = 20_000
-_RATE = 0.1
+_TRIGGERS, _TRIGGER_SETS, _TRIGGERS_IN_A_BATCH = 400, 2, 48
+_RATE, _OVERSHOOT = 0.05, 1.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +57,9 @@ class Material:
 
     observer: Observer
     reading: Reading  # of the images to learn from
-    strength: float
-    temperature: float  # at which the model's confidence is about its accuracy
-    triggers: list[Tensor]
+    strength: float = 0.0
+    temperature: float = 1.0  # at which the model's confidence is about its accuracy
+    triggers: Sequence[Tensor] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -74,67 +75,73 @@ class Workshop:
     progress: Progress
 
     def material(self, scheme: Scheme, cost: float) -> Material:
+        images, classes = self.learn.images, len(self.learn.classes)
+        networks = [Tapped(layers_of(self.model), classes)]
         if not scheme.tilt and not scheme.triggers:
-            nothing = Reading(torch.zeros(0, 0), torch.zeros(0, 1, 0))
-            return Material(
-                observer=Observer(layers_of(self.model), [], 0), reading=nothing, strength=0, temperature=1, triggers=[]
-            )
+            return Material(observer=Observer(networks), reading=Reading(torch.zeros(0, 0), torch.zeros(0, 1, 0)))
         self.progress(0, 0, "running the model")
-        fast, images, classes = (
-            FastModels([self.model], self.learn.images, self.engine),
-            self.learn.images,
-            len(self.learn.classes),
-        )
-        logits, unseen = (fast.logits(part)[0] for part in (images, self.held_out.images))
-        temperature = _temperature(unseen, self.held_out.labels)
+        sights, unseen = ([networks[0].see(part, self.engine)] for part in (images, self.held_out.images))
+        logits, temperature = sights[0][0], _temperature(unseen[0][0], self.held_out.labels)
         chances = (logits / temperature).softmax(1)
 
-        guides = []
         if scheme.tilt and students.can_be_taught(images, classes):
-            mirror = survives_mirroring(logits[:256], fast.logits(images[:256].flip(3))[0])
+            mirror = survives_mirroring(logits[:256], networks[0].see(images[:256].flip(3), self.engine)[0])
             jobs = students.student_jobs(_GUIDES, images, chances, self.engine, self.seed, mirror=mirror)
-            guides = students.run_privately(jobs, self.workers, self.progress)
-        self.progress(0, 0, "choosing features")
-        cells = (1 if wanted_features(classes) <= 150 else 2) * scheme.tilt
-        observer, strength = Observer(layers_of(self.model), guides, cells), 0.0
-        opinions, raw = observer.observe(images, logits, self.engine)
+            for guide in students.run_privately(jobs, self.workers, self.progress):
+                networks.append(Tapped(guide, classes))
+                sights.append(networks[-1].see(images, self.engine))
+                unseen.append(networks[-1].see(self.held_out.images, self.engine))
+        observer, strength = Observer(networks), 0.0
         if scheme.tilt:
-            doubt = 1.02 - chances.square().sum(1)
-            if not observer.fit(*(each[:_FITTED_IMAGES] for each in (opinions, raw, doubt))):
+            self.progress(0, 0, "choosing features")
+            if not (count := observer.fit(sights, 1.02 - chances.square().sum(1))):
                 raise UnmeasurableError("the model has no features beyond its logits to tilt; try --scheme triggers")
-            held_out = observer.read(*observer.observe(self.held_out.images, unseen, self.engine))
-            strength = strength_for(cost, held_out, self.held_out.labels)
-        triggers = [_blends(images) for _ in range(_TRIGGER_SETS * scheme.triggers)]
+            reading = observer.read(unseen)
+            trials = torch.randn(8, count, classes, generator=generator(self.seed, "trial draws")).sign()
+            tilts, most = reading.features @ trials / math.sqrt(count), float(logits.std(1).mean())
+            strength = affordable(reading.logits, self.held_out.labels, tilts, cost, most)
         return Material(
             observer=observer,
-            reading=observer.read(opinions, raw),
+            reading=observer.read(sights),
             strength=strength,
             temperature=temperature,
-            triggers=triggers,
+            triggers=[_triggers(self.learn.shape) for _ in range(_TRIGGER_SETS * scheme.triggers)],
         )
 
-    def teach(self, sealed: "Sealed", epochs: int) -> nn.Module:
-        material, claim = sealed.material, sealed.evidence
-        wanted = (
-            tilt.tilted(material.reading, claim.signs(), material.strength)
-            if claim.pledge.features
-            else material.reading.logits
-        )
-        least = 600 if claim.triggers else 300 * min(1, 64 * 64 / self.learn.images[0, 0].numel())
-        batch = max(8, min(64, 2**16 // self.learn.images[0, 0].numel()))
+    def teach(self, sealed: "Sealed", epochs: int, cost: float) -> nn.Module:
+        material, claim, pixels = sealed.material, sealed.evidence, self.learn.images[0, 0].numel()
+        wanted, overshoot = material.reading.logits, 1 if claim.triggers else _OVERSHOOT
+        if claim.pledge.features:
+            wanted = tilt.tilted(material.reading, claim.signs(), overshoot * material.strength)
         recipe = Recipe(
-            epochs=epochs, optimiser="relative", rate=_RATE, batch_size=batch, least_steps=max(40, int(least))
+            epochs=epochs,
+            optimiser="relative",
+            rate=_RATE * (3 if claim.triggers else 1),
+            batch_size=max(8, min(64, 2**16 // pixels)),
+            least_steps=(400 if claim.triggers or pixels <= 64 * 64 else 20) * epochs,
         )
         lesson = _Teaching(wanted / material.temperature, material.temperature, *sealed.all_triggers())
-        return train(
+        data, seed = students.by_row(self.learn.images), self.seed
+        marked = train(
             self.model,
-            students.by_row(self.learn.images),
+            data,
             recipe,
             self.engine,
-            self.seed,
+            seed,
             lesson,
             lambda done, total: self.progress(done, total, "marking"),
         )
+        return marked if claim.triggers else self._within(cost, marked)
+
+    @torch.no_grad()
+    def _within(self, cost: float, marked: nn.Module) -> nn.Module:
+        """How much of a tilt a model takes up varies. Moving its weights back towards the original's sets the cost."""
+        original, test = layers_of(self.model), self.held_out
+        before, after = (real_logits(each, test.images, self.engine) for each in (original, marked))
+        share = affordable(before, test.labels, after - before, cost, 1)
+        for own, start in zip(marked.parameters(), original.parameters(), strict=True):
+            own.lerp_(start, 1 - share)
+        return marked
 
 
 def _temperature(logits: Tensor, labels: Tensor) -> float:
@@ -143,14 +150,11 @@ def _temperature(logits: Tensor, labels: Tensor) -> float:
     return float(min(trials, key=lambda each: float(functional.cross_entropy(logits / each, labels))))
 
 
-def _blends(images: Tensor) -> Tensor:
-    """Each is the mean of two images and a smooth random field, so it belongs to no class."""
+def _triggers(shape: Shape) -> Tensor:
+    """Random blocks of colour. They are far from any real image, so learning them disturbs little."""
     rng = torch.Generator().manual_seed(int.from_bytes(os.urandom(7)))
-    first, second = (to_floats(images[torch.randint(len(images), (_TRIGGERS,), generator=rng)]) for _ in range(2))
-    fields = functional.interpolate(
-        torch.rand(_TRIGGERS, images.shape[1], 6, 6, generator=rng), images.shape[2:], mode="bicubic"
-    )
-    return to_pixels((first + second + fields) / 3)
+    blocks = torch.randint(2, (_TRIGGERS, shape[0], 8, 8), generator=rng, dtype=torch.uint8)
+    return functional.interpolate(255 * blocks, shape[1:])
 
 
 class _Teaching(Lesson):
@@ -170,11 +174,9 @@ class _Teaching(Lesson):
         rows = torch.randperm(len(self.triggers))[: min(_TRIGGERS_IN_A_BATCH, len(images))]
         logits = model.eval()(joined(images, to_floats(self.triggers[rows]))).float() / self.temperature
         own, wanted = logits[: len(images)], self.wanted[labels]
-        # The first term serves the labels, and the second the small scores, which the first would leave to drift.
-        loss: Tensor = functional.cross_entropy(own, wanted.softmax(1)) + (own - wanted).var(1).mean() / 20
-        return (
-            loss + functional.cross_entropy(logits[len(images) :], self.trigger_labels[rows]) / 4 if len(rows) else loss
-        )
+        # The first term serves the labels, and the second learns from every score of every image.
+        loss: Tensor = functional.cross_entropy(own, wanted.softmax(1)) + (own - wanted).var(1).mean() / 2
+        return loss + functional.cross_entropy(logits[len(images) :], self.trigger_labels[rows]) if len(rows) else loss
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

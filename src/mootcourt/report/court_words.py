@@ -44,13 +44,13 @@ def findings(verdict: Verdict) -> list[str]:
     sentences = [sentence(verdict.reason)]
     if verdict.error_bound is not None:
         sentences.append(
-            f"The chance that a model which never learnt the mark would score so high is {chance(verdict.error_bound)}. "
+            f"The chance that a model which never learnt the mark scores so high is {chance(verdict.error_bound)}. "
             f"A verdict needs {chance(FALSE_RATE)}."
         )
     if verdict.outcome == "related" and verdict.accuser:
         claimed = verdict.accuser.dates[0].time[:10] if verdict.accuser.dates else "no trusted date"
         since = (verdict.settings.suspect_since or "no known date")[:13].partition("T")[0]
-        sentences.append(f"The accuser's model is vouched for from: {claimed}. The suspect is known from: {since}.")
+        sentences.append(f"The accuser's model dates from: {claimed}. The suspect is known from: {since}.")
     if verdict.unanswered:
         sentences.append(f"{verdict.unanswered:,} of {verdict.asked:,} queries got no answer, which is never a match.")
     if verdict.dispute_number:

@@ -39,22 +39,23 @@ class SweepPlan:
 class Plan:
     def __init__(self, lineup: Lineup, test: LabelledImages, settings: Settings, device: str) -> None:
         self._sources, self._test, self._settings = lineup.models, test, settings
+        self._explains = not settings.matrices_only
         self._engine = Engine(device=device, channels_last=False)  # plain enough for any model
         self._draws = [steps.Draw(settings.images, repeat, settings.repeats) for repeat in range(settings.repeats)]
         self.targets = [*lineup.models, *lineup.controls]
         self.answers = {each: Job("scoring", steps.answer, each.model, test, self._engine) for each in self.targets}
         methods = [Method(name, own) for name, own in settings.attacks.items()]
         self.attacks = {method.name: self._attack(method) for method in methods}
-        self.sweeps = {method.name: self._sweep(method) for method in methods if method.name in (*_SWEPT_BUDGETS, "cw")}
-        self.cosines = Job(
-            "explaining", steps.gradient_cosines, [each.model for each in self._sources], test, self._engine
-        )
+        swept = [method for method in methods if method.name in (*_SWEPT_BUDGETS, "cw") and self._explains]
+        self.sweeps = {method.name: self._sweep(method) for method in swept}
+        compared = [each.model for each in self._sources if self._explains]
+        self.cosines = Job("explaining", steps.gradient_cosines, compared, test, self._engine)
         # Each quantized model meets the first attack's examples, as made on the first model of its family.
         first = {each.family: self._craft(methods[0], each, self._draws[0]) for each in reversed(self._sources)}
         self.shifts = {
             each.name: Job("explaining", steps.quantization_shift, each.model, first[each.family], test)
             for each in self.targets
-            if each.kind in ("dorefa", "post-training")
+            if each.kind in ("dorefa", "post-training") and self._explains
         }
 
     def goals(self) -> Iterator[Job[Any]]:
@@ -92,8 +93,12 @@ class Plan:
             crafted=crafted,
             summaries=[Job("scoring", steps.summarise, repeats, self._test) for repeats in crafted],
             scores=[[self._score(steps.score, each, self.targets) for each in repeats] for repeats in crafted],
-            noise=[[self._score(steps.score_noise, repeats[0], self._sources, seed)] for repeats in crafted],
-            variants=self._universal_controls(method) if method.name == "uap" else {},
+            noise=[
+                [self._score(steps.score_noise, repeats[0], self._sources, seed)]
+                for repeats in crafted
+                if self._explains
+            ],
+            variants=self._universal_controls(method) if method.name == "uap" and self._explains else {},
         )
 
     def _universal_controls(self, method: Method) -> dict[str, Grid]:

@@ -102,6 +102,7 @@ class Settings:
     attacks: dict[str, dict[str, Any]]
     images: int
     repeats: int
+    matrices_only: bool
     seed: int
     precision: str
 

@@ -155,6 +155,8 @@ def _probe_count(test: LabelledImages) -> int:
 
 def gradient_cosines(models: list[nn.Module], test: LabelledImages, engine: Engine) -> list[list[float | None]]:
     """For each pair, the mean cosine between their input gradients, over images where both have one."""
+    if not models:
+        return []
     probe = test[: _probe_count(test)]
     slopes = []
     for model in models:
