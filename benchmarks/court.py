@@ -89,9 +89,8 @@ def main():
     if not (folder / "evidence").exists():
         mootcourt.keygen(folder / "key")
         places = {"out": folder / "private", "deploy": folder / "marked.onnx"}
-        print(
-            f"claim: {mootcourt.claim(MODELS / 'resnet20.onnx', folder / 'owner.npz', folder / 'key', **places).seconds:.0f} s"
-        )
+        claimed = mootcourt.claim(MODELS / "resnet20.onnx", folder / "owner.npz", folder / "key", **places)
+        print(f"claim: {claimed.seconds:.0f} s")
         mootcourt.disclose(folder / "private", out=folder / "evidence")
 
     suspects = {

@@ -90,9 +90,8 @@ def main():
                 f"{folder}/out",
             ]
             environment = {**os.environ, "MOOTCOURT_CACHE": f"{folder}/cache"}
-            print(
-                f"transfer between the LiteRT files: {seconds(lambda: subprocess.run(command, env=environment, capture_output=True, check=True)):.0f} s"
-            )
+            taken = seconds(lambda: subprocess.run(command, env=environment, capture_output=True, check=True))
+            print(f"transfer between the LiteRT files: {taken:.0f} s")
 
 
 if __name__ == "__main__":

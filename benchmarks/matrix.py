@@ -70,7 +70,7 @@ def matrix():
 
 def memory():
     """The peak is the highest so far, so the counts rise."""
-    for count in (1, 8, 48):
+    for count in (1, 16, 48):
         subprocess.run([sys.executable, "-c", JSMA.format(count=count)], check=True)
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
         print(f"JSMA on {count} images of 224×224, ResNet-18: {peak:.2f} GB")

@@ -7,9 +7,7 @@ from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.engine.settings import Engine
 from mootcourt.models.conventions import NO_ANSWER, hits_by_class, labels_of
 from mootcourt.models.layers import frozen_copy
-from mootcourt.models.served import Served
-
-_BATCH_SIZE = 64  # Fixed, so that no figure depends on a timed trial.
+from mootcourt.models.served import Served, batch_size
 
 
 class RealModel:
@@ -21,8 +19,9 @@ class RealModel:
     def __call__(self, images: Tensor) -> Tensor:
         if isinstance(self._model, Served):
             return self._model.answer(images)
+        size = batch_size(images.shape[1:])
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            answers = [self._model(to_floats(batch.to(self._device, copy=True))) for batch in images.split(_BATCH_SIZE)]
+            answers = [self._model(to_floats(batch.to(self._device, copy=True))) for batch in images.split(size)]
         return torch.cat(answers).to(images.device)
 
 

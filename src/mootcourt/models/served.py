@@ -1,7 +1,7 @@
 """A model that answers from a runtime of its own, and the four levels of access to any model."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,8 +17,13 @@ Runtime = Callable[[Tensor], Tensor]
 _PIXELS_AT_ONCE = 2**21
 
 
+def batch_size(shape: Sequence[int]) -> int:
+    """For scoring. It is fixed by the shape, so that no figure depends on a timed trial."""
+    return max(1, min(64, _PIXELS_AT_ONCE // math.prod(shape)))
+
+
 def in_chunks(runtime: Runtime, prepare: Prepare | None, images: Tensor) -> Tensor:
-    size = max(1, min(64, _PIXELS_AT_ONCE // math.prod(prepare.wanted if prepare else images.shape[1:])))
+    size = batch_size(prepare.wanted if prepare else images.shape[1:])
     with torch.no_grad():
         floats = (to_floats(chunk.cpu()) for chunk in images.split(size))
         return torch.cat([runtime(prepare(each) if prepare else each) for each in floats])
