@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from mootcourt.attacks.catalogue import FUNCTIONS, defaults
-from mootcourt.court.sealing import SCHEMES
+from mootcourt.court.workshop import SCHEMES
 from mootcourt.models.architectures import ARCHITECTURES
 from mootcourt.models.card import Card
 from mootcourt.studies.audit.presets import QUICK

@@ -260,6 +260,13 @@ def test_rekognition_reads_the_largest_face_and_counts_no_face_apart(faces):
     assert attacked.succeeded
 
 
+def test_first_images_with_no_face_do_not_hide_the_outputs(faces):
+    images, labels = portraits()
+    images[:21, 0, 0] = 255
+    found = mootcourt.inspect("rekognition:gender", (images, labels))
+    assert (found.clean_accuracy, found.examined) == (1, 3)
+
+
 @pytest.mark.parametrize(
     ("model", "errors", "cause"),
     [

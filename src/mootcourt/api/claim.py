@@ -19,6 +19,7 @@ from mootcourt.court import evidence, sealing, tilt
 from mootcourt.court.findings import any_found, strongest
 from mootcourt.court.reference import Reading
 from mootcourt.court.registry.receipts import Registry
+from mootcourt.court.workshop import SCHEMES, Workshop
 from mootcourt.crypto import signing
 from mootcourt.data.dataset import DataSource
 from mootcourt.data.images import to_floats
@@ -26,8 +27,8 @@ from mootcourt.engine.jobs import Progress, no_progress
 from mootcourt.engine.scoring import predict, share
 from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.errors import InputError, UnmeasurableError, look_up, reading, require_count
+from mootcourt.models.alignment import fit
 from mootcourt.models.export import to_onnx
-from mootcourt.models.fitting import fit
 from mootcourt.models.opening import ModelSource, open_model
 from mootcourt.models.served import in_chunks, layers_of
 from mootcourt.models.sources.onnx_file import OnnxRuntime
@@ -45,7 +46,7 @@ class Seal:
     """A mark that has been drawn and not yet learnt. Add `loss` to your training, and then call `finish`."""
 
     _sealed: sealing.Sealed
-    _workshop: sealing.Workshop
+    _workshop: Workshop
     _loaded: Loaded
     _settings: ClaimSettings
     _inputs: Inputs
@@ -149,7 +150,7 @@ def seal(
 
     The arguments are those of `claim`.
     """
-    started, marks = time.perf_counter(), look_up("scheme", scheme, sealing.SCHEMES)
+    started, marks = time.perf_counter(), look_up("scheme", scheme, SCHEMES)
     if not 0 < cost <= 0.1:
         raise InputError(f"the cost is a share of the accuracy, above 0 and at most 0.1, such as 0.01, not {cost:g}")
     if len(name) > evidence.MAX_NAME or not name.isprintable():
@@ -171,7 +172,7 @@ def seal(
     engine = crafting_engine(
         given.model, given.rounds, held_out.images, device, choose_precision(precision), writable_cache()
     )
-    shop = sealing.Workshop(
+    shop = Workshop(
         model=given.model,
         learn=learn,
         held_out=held_out,
@@ -226,7 +227,7 @@ def claim(
     Raises:
         UnmeasurableError: If the marked model would not win its own dispute. Nothing is written.
     """
-    marks = look_up("scheme", scheme, sealing.SCHEMES)
+    marks = look_up("scheme", scheme, SCHEMES)
     if deploy is None and (marks.tilt or marks.triggers):
         raise InputError("give --deploy, the file for the marked model")
     require_count("epochs", epochs)

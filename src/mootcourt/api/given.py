@@ -17,8 +17,8 @@ from mootcourt.data.splits import class_by_class
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError
+from mootcourt.models.alignment import fit, frame_for, probe_size
 from mootcourt.models.export import to_onnx
-from mootcourt.models.fitting import fit, frame_for, probe_size
 from mootcourt.models.given import Given
 from mootcourt.models.opening import ModelSource, open_model
 from mootcourt.models.served import Served, answers_only

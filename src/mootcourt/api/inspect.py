@@ -14,7 +14,7 @@ from mootcourt.data.splits import at_most
 from mootcourt.engine.jobs import Progress, no_progress
 from mootcourt.engine.settings import Engine, choose_device
 from mootcourt.errors import require_count
-from mootcourt.models.fitting import fit, frame_for, noise_probe
+from mootcourt.models.alignment import fit, frame_for, noise_probe
 from mootcourt.models.opening import ModelSource, open_model
 from mootcourt.studies.inspection import InspectResult, Settings, run
 from mootcourt.studies.records import Inputs

@@ -22,8 +22,8 @@ from mootcourt.data.images import LabelledImages
 from mootcourt.engine.scoring import real_logits, share
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import InputError, first_line, reading
+from mootcourt.models.alignment import fit
 from mootcourt.models.conventions import in_order_of, labels_of
-from mootcourt.models.fitting import fit
 from mootcourt.models.opening import Model, open_model
 from mootcourt.models.sources.opened import Opened
 from mootcourt.store.files import write_new

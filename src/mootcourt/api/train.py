@@ -5,27 +5,23 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import torch
 from torch import nn
 
 from mootcourt.api.options import bit_widths, writable_cache
 from mootcourt.api.output import Destination, require_new_onnx
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.dataset import DataSource, open_dataset
-from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.data.splits import training_and_test
 from mootcourt.engine import training
 from mootcourt.engine.jobs import Progress, no_progress
-from mootcourt.engine.passes import in_layout
 from mootcourt.engine.recipes import recipe_for
 from mootcourt.engine.scoring import accuracy, share
-from mootcourt.engine.settings import Engine, choose_device, choose_precision
+from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, require_count
 from mootcourt.models.architectures import architecture_name, build
 from mootcourt.models.export import to_onnx
 from mootcourt.models.fitting import Fitting
-from mootcourt.models.layers import frozen_copy
 from mootcourt.models.opening import open_model
 from mootcourt.models.quantizers import DOREFA_BITS, FLOAT_BITS, quantize_activations, quantize_weights
 from mootcourt.models.served import in_chunks
@@ -93,8 +89,6 @@ def train(
         quantize_weights(model, bits or FLOAT_BITS)
     progress(0, 0, "timing this machine")
     engine = study_engine([model], learn.images, device, precision, cache)
-    if engine.channels_last and not _takes_channels_last(model, learn):
-        engine = replace(engine, channels_last=False)
     recipe = recipe_for(name, learn.shape, len(learn))
     recipe = replace(recipe, epochs=epochs or recipe.epochs, flip=recipe.flip if flip is None else flip)
     progress(0, recipe.epochs, "training")
@@ -119,12 +113,3 @@ def train(
         test_images=len(test),
         seconds=time.perf_counter() - started,
     )
-
-
-def _takes_channels_last(model: nn.Module, data: LabelledImages) -> bool:
-    """The trial ran a rewritten copy, but training runs the model's own code."""
-    try:
-        in_layout(frozen_copy(model), Engine())(to_floats(data.images[:2]).to(memory_format=torch.channels_last))
-    except RuntimeError:
-        return False
-    return True

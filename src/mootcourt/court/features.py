@@ -9,7 +9,7 @@ from torch.nn import functional
 from mootcourt.court.reference import Reading
 from mootcourt.court.tilt import best_mixture
 from mootcourt.data.images import to_floats
-from mootcourt.engine.passes import in_layout
+from mootcourt.engine.passes import as_written, in_layout
 from mootcourt.engine.settings import Engine
 from mootcourt.models.layers import frozen_copy
 from mootcourt.models.quantizers import weighted_layers
@@ -35,7 +35,7 @@ class Tapped(nn.Module):
         self.network, self.cells = frozen_copy(network), 1 if _wanted(classes) <= 100 else 2
 
     def forward(self, images: Tensor) -> Sight:
-        seen = [images.flatten(1)[:, :0]]
+        seen: list[Tensor] = []
         hooks = [
             layer.register_forward_pre_hook(lambda layer, given: seen.append(self._pooled(layer, given[0]).float()))
             for layer in weighted_layers(self.network)[-_LAYERS:]
@@ -45,7 +45,7 @@ class Tapped(nn.Module):
         finally:
             for hook in hooks:
                 hook.remove()
-        return logits, torch.cat(seen[1:] or seen, 1)
+        return logits, torch.cat(seen or [logits], 1)
 
     def _pooled(self, layer: nn.Module, values: Tensor) -> Tensor:
         if isinstance(layer, nn.Linear):  # Any axes between the first and the last are tokens or places.
@@ -56,7 +56,7 @@ class Tapped(nn.Module):
 
     @torch.no_grad()
     def see(self, images: Tensor, engine: Engine) -> Sight:
-        fast = in_layout(frozen_copy(self).to(engine.device), engine)
+        fast = in_layout(frozen_copy(self).to(engine.device), as_written(self, images, engine))
         with torch.autocast(torch.device(engine.device).type, torch.bfloat16, enabled=engine.precision == "bf16"):
             batches = (to_floats(each.to(engine.device)) for each in images.split(2 * engine.batch_size))
             logits, pooled = zip(*map(fast, batches), strict=True)

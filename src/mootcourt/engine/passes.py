@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 from threading import Barrier
 from typing import TypeVar
@@ -14,6 +15,7 @@ from mootcourt.engine.folding import fold, quietly
 from mootcourt.engine.fusing import supports
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import InputError, UnmeasurableError, first_line
+from mootcourt.models.layers import frozen_copy
 
 T = TypeVar("T")
 
@@ -112,3 +114,12 @@ def in_layout(model: nn.Module, engine: Engine) -> nn.Module:
         if weight.ndim == 4:
             weight.data = weight.data.to(memory_format=engine.layout)
     return model
+
+
+def as_written(model: nn.Module, images: Tensor, engine: Engine) -> Engine:
+    """For running a model's own code. The trial ran a rewritten copy, which may take a layout that this does not."""
+    try:
+        in_layout(frozen_copy(model), engine)(to_floats(images[:2]).to(memory_format=engine.layout))
+    except RuntimeError:
+        return replace(engine, channels_last=False)
+    return engine

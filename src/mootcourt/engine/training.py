@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages, to_floats
-from mootcourt.engine.passes import in_layout
+from mootcourt.engine.passes import as_written, in_layout
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
@@ -80,6 +80,7 @@ def train(
     """Train a copy of `model` and return it on the CPU, in evaluation mode. The lesson changes in place."""
     lesson = Lesson() if lesson is None else lesson
     key = cache_key(train, model, data, recipe, engine, seed, lesson)
+    engine = as_written(layers_of(model), data.images, engine)
     model = in_layout(copy.deepcopy(layers_of(model)).to(engine.device), engine).train()
     if recipe.optimiser == "relative":  # It serves the user's models, which are kept frozen.
         model.requires_grad_(True)

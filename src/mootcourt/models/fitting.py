@@ -1,17 +1,16 @@
-"""Fits opened models to the user's images: their classes, their input conventions, and our copies of them."""
+"""Tries an opened model on the user's images, to find its input convention and to check our copy of it."""
 
 import math
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
-from mootcourt.crypto.digest import digest, generator
-from mootcourt.data.framing import Frame
+from mootcourt.crypto.digest import digest
 from mootcourt.data.images import LabelledImages, Shape, to_floats
 from mootcourt.errors import InputError, UnmeasurableError, first_line
 from mootcourt.models import classes
@@ -32,35 +31,10 @@ from mootcourt.models.served import ACCESS, Served, in_chunks
 from mootcourt.models.sources.opened import Opened
 from mootcourt.models.sources.remote import Remote
 
-PROBE_IMAGES = 1024
-_PROBE_PIXELS, _LEAST_PROBE, _REMOTE_PROBE, _CHECKED = 2**22, 32, 64, 256
+CHECKED, _REMOTE_PROBE = 256, 64  # images
 _FIRST_ROUND = 16
 _LEAST_ALIVE = 0.02
 _LEAST_AGREEMENT = 0.75  # Under this, our copy is of some other function.
-
-
-def frame_for(models: Sequence[Opened], max_side: int | None = None) -> Frame:
-    """Images take the size of the first model that has one. The others resize them for themselves."""
-    shapes = [next(iter(model.inputs().values())) for model in models]
-    channels = max((shape[0] or 0 for shape in shapes), default=0) or None
-    for model, (_, height, width) in zip(models, shapes, strict=True):
-        if height and width:
-            return replace(model.frame, size=(height, width), channels=channels)
-    return Frame(max_side=max_side or min(model.frame.max_side for model in models), channels=channels)
-
-
-def probe_size(frame: Frame) -> int:
-    """Enough images to tell conventions apart, at a cost that suits their size."""
-    return max(
-        _LEAST_PROBE, min(PROBE_IMAGES, _PROBE_PIXELS // (3 * min(frame.side, 224) ** 2) if frame.size else _CHECKED)
-    )
-
-
-def noise_probe(frame: Frame) -> LabelledImages:
-    """Stands in where there is no data. It has no classes."""
-    shape = frame.channels or 3, *(frame.size or (224, 224))
-    images = torch.randint(256, (8, *shape), generator=generator(0, "probe"), dtype=torch.uint8)
-    return LabelledImages(images, torch.zeros(len(images), dtype=torch.long), ())
 
 
 class _FailedRunError(InputError):
@@ -83,9 +57,15 @@ class Fitting:
         self._outputs = cache(self._run)
         self._candidates = self._that_run()
         first = self._outputs(self._candidates[0], 0, 2)
+        if self._remote and first.isnan().all():  # Only an answer shows what the outputs are.
+            first = self._outputs(self._candidates[0], 0, _REMOTE_PROBE)
         self._gives_labels = opened.card.output == "labels" or bool(self._remote and self._remote.gives_labels)
+        if self._remote and self._remote.gives_names:
+            self.names = tuple(self._remote.classes)
         # A model that only gives labels does not show how many classes it has.
-        self.width = len(opened.card.classes or ()) if self._gives_labels else first.shape[1]
+        self.width = (
+            len(opened.card.classes or self.names) or self._graph_width() if self._gives_labels else first.shape[1]
+        )
         if len(opened.card.classes or ()) not in (0, self.count):
             raise InputError(
                 f"{opened.name} has {self.count} outputs, but {len(opened.card.classes or ())} class names"
@@ -94,6 +74,13 @@ class Fitting:
     @property
     def count(self) -> int:
         return max(2, self.width) if self.width else 0
+
+    def _graph_width(self) -> int:
+        example = self._prepare(self._candidates[0])(to_floats(self._probe.images[:1]))
+        with suppress(NoGraphError):
+            if self.opened.lower and (graph := self.opened.lower(example.shape[1:])).gives_logits:
+                return int(graph(example).numel())
+        return 0
 
     def count_from_data(self) -> int:
         names = self._probe.classes
@@ -195,7 +182,7 @@ class Fitting:
         """`own` has this model's output for each class of the probe, if the probe has classes."""
         opened, truth = self.opened, None if own is None else own[self._probe.labels]
         convention, tried = (self._candidates[0], {}) if truth is None else self._search(truth)
-        count = min(len(self._probe), _CHECKED)
+        count = min(len(self._probe), CHECKED)
         if truth is not None and opened.may_shuffle_classes and self._near_chance(convention, truth[:count]):
             truth = self._unshuffled(truth, count)
             convention, tried = self._search(truth)
@@ -285,52 +272,3 @@ def _chance_fault(answers: Tensor, truth: Tensor, outputs: int) -> str | None:
     if sizes.sum() < 10 or (hits / sizes).mean() >= chance + (1 - chance) / 10:
         return None
     return f"{int(hits.sum())} of {int(sizes.sum())} images right is near chance"
-
-
-@dataclass(frozen=True)
-class Fitted:
-    models: list[Given]
-    classes: tuple[str, ...]  # of the models' logits
-    labels: Tensor  # for each class of the data, its position among those
-
-    def relabelled(self, data: LabelledImages) -> LabelledImages:
-        return LabelledImages(data.images, self.labels[data.labels], self.classes)
-
-
-def fit(models: Sequence[Opened], probe: LabelledImages, present: Tensor, *, narrowed: Sequence[bool] = ()) -> Fitted:
-    """Give all models one order of classes: the first model's. `present` lists the classes that have images.
-
-    With `narrowed`, the order is that of `present`. A model marked True loses its other outputs, and one marked False
-    has them as one last class.
-    """
-    fittings = [Fitting(model, probe) for model in models]
-    known = next((each.count for each in fittings if each.count), 0)
-    wanted, owns = [probe.classes[at] for at in present], []
-    for each in fittings:
-        each.width = each.width or max(known, each.count_from_data() * (not known))
-        # A quantized file often has lost the names that its float sibling has.
-        names = each.names or next((other.names for other in fittings if len(other.names) == each.count), ())
-        own = torch.zeros(len(probe.classes), dtype=torch.long)
-        if wanted:
-            own[present] = torch.tensor(classes.positions(wanted, probe.classes, names, each.count, each.opened.name))
-        each.names = names
-        owns.append(own)
-
-    labels, first = owns[0].clone(), fittings[0]
-    if narrowed:
-        labels[present] = torch.arange(len(present))
-        given = [
-            each.finish(own, own[present].tolist(), rest=not only)
-            for each, own, only in zip(fittings, owns, narrowed, strict=True)
-        ]
-        return Fitted(given, tuple(wanted), labels)
-    if other := next((each for each in fittings if each.count != first.count), None):
-        raise InputError(f"{first.opened.name} has {first.count} classes, and {other.opened.name} {other.count}")
-    given = []
-    for each, own in zip(fittings, owns, strict=True):
-        matched = dict(zip(labels[present].tolist(), own[present].tolist(), strict=True))
-        others = iter(sorted({*range(each.count)} - {*matched.values()}))
-        columns = [matched[at] if at in matched else next(others, 0) for at in range(each.count)]
-        given.append(each.finish(own if wanted else None, columns, rest=False))
-    by_order = len(probe.classes) == first.count and torch.equal(labels[present], present)
-    return Fitted(given, first.names or (probe.classes if by_order else tuple(map(str, range(first.count)))), labels)

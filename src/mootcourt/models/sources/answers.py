@@ -21,7 +21,7 @@ class AnswerBook:
     """It also keeps a few whole queries, to ask again: the model behind an address can change."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         try:
             self._create()
         except sqlite3.DatabaseError:  # It is only a cache.
@@ -32,11 +32,11 @@ class AnswerBook:
         self._run("CREATE TABLE IF NOT EXISTS witnesses (key BLOB PRIMARY KEY, query BLOB)")
 
     def _run(self, statement: str, values: Sequence[object] = ()) -> list[tuple[bytes, str]]:
-        with closing(sqlite3.connect(self._path, timeout=30)) as database, database:
+        with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
             return database.execute(statement, values).fetchall()
 
     def forget(self) -> None:
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
         self._create()
 
     def look_up(self, keys: Sequence[bytes]) -> dict[bytes, Answer]:
@@ -50,7 +50,7 @@ class AnswerBook:
     def add(self, answers: Mapping[bytes, Answer]) -> None:
         """By query. Those with the lowest digests, an even sample of all, are the witnesses."""
         keyed = sorted((key_of(query), query) for query in answers)
-        with closing(sqlite3.connect(self._path, timeout=30)) as database, database:
+        with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
             database.execute("PRAGMA synchronous = OFF")
             database.executemany(
                 "REPLACE INTO answers VALUES (?, ?)", [(key, json.dumps(answers[query])) for key, query in keyed]

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -94,12 +95,14 @@ def from_content(content: bytes, name: str, folder: Path | None = None, *, ours:
     if not ours:
         rehearse("onnxruntime", content)
     _session(content, torch.get_num_threads())
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    card = Card.of(
-        range=metadata.get("input_range", _RANGES.get(runtime.dtype)),
-        classes=_class_names(metadata),
-        output="labels" if _dtype(output).kind != "f" and "ArgMax" in operators else None,
-    )
+    gives_labels = _dtype(output).kind != "f" and "ArgMax" in operators
+    card = Card.of(range=_RANGES.get(runtime.dtype), output="labels" if gives_labels else None)
+    for entry in model.metadata_props:
+        with suppress(ValueError, TypeError):  # Other tools give these keys other meanings.
+            if entry.key == "input_range":
+                card = Card.of(range=entry.value).over(card)
+            elif entry.key == "classes" and isinstance(names := json.loads(entry.value), list):
+                card = Card.of(classes=names).over(card)
     return Opened(
         name=name,
         form="ONNX",
@@ -117,14 +120,6 @@ def _dtype(declared: Any) -> np.dtype[Any]:
 
     kind = declared.type.tensor_type.elem_type
     return onnx.helper.tensor_dtype_to_np_dtype(kind) if kind else np.dtype(object)
-
-
-def _class_names(metadata: dict[str, str]) -> list[str] | None:
-    try:
-        names = json.loads(metadata.get("classes", ""))
-    except ValueError:  # Other tools give the key other meanings.
-        return None
-    return names if isinstance(names, list) and len(names) > 1 else None
 
 
 def _quantization(operators: set[str]) -> str:

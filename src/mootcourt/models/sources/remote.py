@@ -61,7 +61,7 @@ class Remote:
         self._working_shapes: set[tuple[int, ...]] = set()
         self._width = 0
         self.classes: Sequence[str] = ()  # to place labels that come as names
-        self.gives_labels = False
+        self.gives_labels = self.gives_names = False
         self.queries = Queries()
 
     def __deepcopy__(self, memo: object) -> "Remote":
@@ -124,7 +124,10 @@ class Remote:
             for start in range(0, len(earlier), self._batch):
                 then = dict(earlier[start : start + self._batch])
                 if not (now := self._ask(list(then), PAUSES)) and len(by_shape) == 1:
-                    raise UnmeasurableError(f"{self._name} does not answer ({self._last_failure})")
+                    raise UnmeasurableError(
+                        f"{self._name} fails on queries that it once answered ({self._last_failure}); "
+                        f"if its input has changed, delete {self._book.path}"
+                    )
                 if not all(_alike(then[query], answer) for query, answer in now.items()):
                     self._book.forget()
         self._checked = True
@@ -143,6 +146,7 @@ class Remote:
     def _position(self, label: str | int) -> float:
         names = [*map(plain, self.classes)] if isinstance(label, str) else []
         if isinstance(label, str) and plain(label) in names and not all(map(is_number, names)):
+            self.gives_names = True
             return names.index(plain(label))
         if isinstance(label, str) and not is_number(label):
             raise InputError(

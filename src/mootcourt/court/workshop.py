@@ -1,0 +1,160 @@
+"""The owner's work on its model: making the mark's material before the draw, and teaching the mark after it."""
+
+import math
+import os
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mootcourt.court import students, tilt
+from mootcourt.court.features import Observer, Tapped, affordable
+from mootcourt.court.queries import survives_mirroring
+from mootcourt.court.reference import Reading
+from mootcourt.court.sealing import Material, Sealed
+from mootcourt.crypto.digest import generator
+from mootcourt.data.images import LabelledImages, Shape, to_floats
+from mootcourt.engine.jobs import Progress
+from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.scoring import real_logits
+from mootcourt.engine.settings import Engine
+from mootcourt.engine.training import Lesson, joined, train
+from mootcourt.errors import UnmeasurableError
+from mootcourt.models.served import layers_of
+
+_GUIDES = ("nin-small", "vgg-small")
+_TRIGGERS, _TRIGGER_SETS, _TRIGGERS_IN_A_BATCH = 400, 2, 48
+_RATE, _OVERSHOOT = 0.05, 1.8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheme:
+    tilt: bool
+    triggers: bool
+
+
+SCHEMES = {
+    "sealed": Scheme(tilt=True, triggers=False),
+    "tilt": Scheme(tilt=True, triggers=False),
+    "triggers": Scheme(tilt=False, triggers=True),
+    "both": Scheme(tilt=True, triggers=True),
+    "none": Scheme(tilt=False, triggers=False),
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Workshop:
+    """What the owner has."""
+
+    model: nn.Module
+    learn: LabelledImages
+    held_out: LabelledImages
+    engine: Engine
+    workers: int
+    seed: int  # of training only
+    progress: Progress
+
+    def material(self, scheme: Scheme, cost: float) -> Material:
+        images, classes = self.learn.images, len(self.learn.classes)
+        networks = [Tapped(layers_of(self.model), classes)]
+        if not scheme.tilt and not scheme.triggers:
+            return Material(observer=Observer(networks), reading=Reading(torch.zeros(0, 0), torch.zeros(0, 1, 0)))
+        self.progress(0, 0, "running the model")
+        sights, unseen = ([networks[0].see(part, self.engine)] for part in (images, self.held_out.images))
+        logits, temperature = sights[0][0], _temperature(unseen[0][0], self.held_out.labels)
+        chances = (logits / temperature).softmax(1)
+
+        if scheme.tilt and students.can_be_taught(images, classes):
+            mirror = survives_mirroring(logits[:256], networks[0].see(images[:256].flip(3), self.engine)[0])
+            jobs = students.student_jobs(_GUIDES, images, chances, self.engine, self.seed, mirror=mirror)
+            for guide in students.run_privately(jobs, self.workers, self.progress):
+                networks.append(Tapped(guide, classes))
+                sights.append(networks[-1].see(images, self.engine))
+                unseen.append(networks[-1].see(self.held_out.images, self.engine))
+        observer, strength = Observer(networks), 0.0
+        if scheme.tilt:
+            self.progress(0, 0, "choosing features")
+            if not (count := observer.fit(sights, 1.02 - chances.square().sum(1))):
+                raise UnmeasurableError("the model has no features beyond its logits to tilt; try --scheme triggers")
+            reading = observer.read(unseen)
+            trials = torch.randn(8, count, classes, generator=generator(self.seed, "trial draws")).sign()
+            tilts, most = reading.features @ trials / math.sqrt(count), float(logits.std(1).mean())
+            strength = affordable(reading.logits, self.held_out.labels, tilts, cost, most)
+        return Material(
+            observer=observer,
+            reading=observer.read(sights),
+            strength=strength,
+            temperature=temperature,
+            triggers=[_triggers(self.learn.shape) for _ in range(_TRIGGER_SETS * scheme.triggers)],
+        )
+
+    def teach(self, sealed: Sealed, epochs: int, cost: float) -> nn.Module:
+        material, claim, pixels = sealed.material, sealed.evidence, self.learn.images[0, 0].numel()
+        wanted, overshoot = material.reading.logits, 1 if claim.triggers else _OVERSHOOT
+        if claim.pledge.features:
+            wanted = tilt.tilted(material.reading, claim.signs(), overshoot * material.strength)
+        recipe = Recipe(
+            epochs=epochs,
+            optimiser="relative",
+            rate=_RATE * (3 if claim.triggers else 1),
+            batch_size=max(8, min(64, 2**16 // pixels)),
+            least_steps=(400 if claim.triggers or pixels <= 64 * 64 else 20) * epochs,
+        )
+        lesson = _Teaching(wanted / material.temperature, material.temperature, *sealed.all_triggers())
+        data, seed = students.by_row(self.learn.images), self.seed
+        marked = train(
+            self.model,
+            data,
+            recipe,
+            self.engine,
+            seed,
+            lesson,
+            lambda done, total: self.progress(done, total, "marking"),
+        )
+        return marked if claim.triggers else self._within(cost, marked)
+
+    @torch.no_grad()
+    def _within(self, cost: float, marked: nn.Module) -> nn.Module:
+        """How much of a tilt a model takes up varies. Moving its weights back towards the original's sets the cost."""
+        original, test = layers_of(self.model), self.held_out
+        before, after = (real_logits(each, test.images, self.engine) for each in (original, marked))
+        share = affordable(before, test.labels, after - before, cost, 1)
+        for own, start in zip(marked.parameters(), original.parameters(), strict=True):
+            own.lerp_(start, 1 - share)
+        return marked
+
+
+def _temperature(logits: Tensor, labels: Tensor) -> float:
+    """Found among multiples of the logits' own spread. A model that makes no mistake here gets the least."""
+    trials = float(logits.std(1).mean()) * torch.logspace(-1, 0.5, 31)
+    return float(min(trials, key=lambda each: float(functional.cross_entropy(logits / each, labels))))
+
+
+def _triggers(shape: Shape) -> Tensor:
+    """Random blocks of colour. They are far from any real image, so learning them disturbs little."""
+    rng = torch.Generator().manual_seed(int.from_bytes(os.urandom(7)))
+    blocks = torch.randint(2, (_TRIGGERS, shape[0], 8, 8), generator=rng, dtype=torch.uint8)
+    return functional.interpolate(255 * blocks, shape[1:])
+
+
+class _Teaching(Lesson):
+    """Its labels are row numbers. Batch norm and dropout stay as they are in use."""
+
+    wanted: Tensor
+    triggers: Tensor
+    trigger_labels: Tensor
+
+    def __init__(self, wanted: Tensor, temperature: float, triggers: Tensor, trigger_labels: Tensor) -> None:
+        super().__init__()
+        self.temperature = temperature
+        for name, values in (("wanted", wanted), ("triggers", triggers), ("trigger_labels", trigger_labels)):
+            self.register_buffer(name, values)
+
+    def forward(self, model: nn.Module, images: Tensor, labels: Tensor, step: int) -> Tensor:
+        rows = torch.randperm(len(self.triggers))[: min(_TRIGGERS_IN_A_BATCH, len(images))]
+        logits = model.eval()(joined(images, to_floats(self.triggers[rows]))).float() / self.temperature
+        own, wanted = logits[: len(images)], self.wanted[labels]
+        # The first term serves the labels, and the second learns from every score of every image.
+        loss: Tensor = functional.cross_entropy(own, wanted.softmax(1)) + (own - wanted).var(1).mean() / 2
+        return loss + functional.cross_entropy(logits[len(images) :], self.trigger_labels[rows]) if len(rows) else loss
