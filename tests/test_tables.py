@@ -49,7 +49,9 @@ def with_pictures(folder, text):
             "./img/{name},{label}\n", ["ant", "ANT ", "bee", "Bee", "cat", "cat"], [name.upper() for name in NAMES]
         ),
         "file;label\n"
-        + lines("{name};{label}\n", ["0", "0.0", "01", "1,0", "2", "2.00"], [*NAMES[:4], "cafe\u0301.png", "5.png"]),
+        + lines(
+            "{name};{label}\n", ["0", "0.0", "01", "1,0", "\uff12", "2.00E+00"], [*NAMES[:4], "cafe\u0301.png", "5.png"]
+        ),
         ("file,label\n" + lines("{name},{label}\n")) * 2,
     ],
     ids=["clean", "Excel", "title", "no header", "pandas", "letter case", "numbers", "twice"],

@@ -83,6 +83,7 @@ class _Calibration(quantization.CalibrationDataReader):
 def quantize(source, form, images, path):
     """Weights have 7 bits or no sign, since processors without VNNI overflow on the others."""
     kinds = quantization.QuantType
+    logging.getLogger().setLevel(logging.ERROR)
     model = onnx.load(source)
     del model.graph.value_info[:]  # Torch's new exporter writes shapes that the quantizer rejects.
     if form == "dynamic":

@@ -2,6 +2,7 @@
 
 import math
 import platform
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -99,11 +100,16 @@ def _seconds_per_image(rivals: list[FastModels], images: Tensor, count: int | No
     return best
 
 
+def _outline(model: nn.Module) -> list[object]:
+    """All that speed depends on. Quantized copies of one model differ only in numbers, and so share a trial."""
+    return [re.sub(r"Quantizer\(.*\)", "Quantizer", repr(model)), [tuple(each.shape) for each in model.parameters()]]
+
+
 def study_engine(models: Sequence[nn.Module], images: Tensor, device: str, precision: str, cache: Cache) -> Engine:
     """The trial's choice for single-threaded jobs. It is made once and cached, so a resumed study keeps it."""
     processor = torch.cuda.get_device_name(device) if device != "cpu" else torch.backends.cpu.get_cpu_capability()
     machine = platform.machine(), processor, device
-    key = cache_key(study_engine, [repr(model) for model in models], tuple(images.shape[1:]), precision, machine)
+    key = cache_key(study_engine, [*map(_outline, models)], tuple(images.shape[1:]), precision, machine)
     try:
         engine: Engine = cache.load(key)
     except KeyError:

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -40,6 +41,15 @@ def _plain(text: str) -> str:
 
 def _heading(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", _plain(cell))
+
+
+def _number(cell: str) -> str | None:
+    """3.0, 3,0, 03 and 3.00E+00 are all 3. With three decimals it could be a thousand."""
+    text = unicodedata.normalize("NFKC", cell)
+    if re.fullmatch(r"\+?[0-9]{1,15}([.,][0-9]{1,2}|([.,][0-9]+)?[eE]\+?[0-9]{1,2})?", text):
+        value = Decimal(text.replace(",", "."))
+        return str(int(value)) if value == int(value) else None
+    return None
 
 
 class _Finder:
@@ -134,7 +144,7 @@ def _read_table(path: Path, file_split: str, column: str) -> Iterator[Section]:
             raise InputError(f"line {line} of {path}: {row[files]!r} {problem}")
         if row[labels].lower() in _MISSING:
             raise InputError(f"line {line} of {path} has no label")
-        label = re.sub(r"\A\+?0*([0-9]+)([.,]0{1,2})?\Z", r"\1", " ".join(row[labels].split()))  # 3.0 and 03 are 3.
+        label = _number(row[labels]) or " ".join(row[labels].split())
         label = spelling.setdefault(_plain(label), unicodedata.normalize("NFC", label))
         if (earlier := members[split].setdefault(found[0], label)) != label:
             raise InputError(f"line {line} of {path} labels {row[files]} {label!r}, and an earlier line {earlier!r}")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -82,6 +82,13 @@ class Builder:
         if name == "Transpose" and inputs[0].operator == "Transpose" and "perm" in attributes:
             order = [_order(inputs[0])[axis] for axis in attributes["perm"]]
             return inputs[0].source if order == sorted(order) else self.apply(name, inputs[0].source, perm=order)
+        if (
+            name == "Sub"
+            and inputs[0].operator == "Add"
+            and inputs[0].inputs[1] is inputs[1]
+            and inputs[0].shape == inputs[0].source.shape
+        ):
+            return cast(Value, inputs[0].source)
         if name == "Mul":
             for x, gate in (inputs, inputs[::-1]):
                 if gate.operator == "Sigmoid" and gate.source is x:

@@ -179,8 +179,9 @@ class _Reader(Builder):
         return self.apply("dequantize", self.cast(whole, torch.float32), *settings)
 
     def _quantize_dynamically(self, x: Value) -> list[Value]:
-        zero = self.apply("byte zero", x, scale := self.apply("byte scale", x))
-        return [self.apply("quantize", x, scale, zero, lowest=0, highest=255), scale, zero]
+        span = self.apply("byte range", x)
+        scale, zero = self.apply("byte scale", span), self.apply("byte zero", span)
+        return [self.apply("Add", self.apply("byte steps", x, scale, zero), zero), scale, zero]
 
     def _centred(self, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None, axis: int) -> list[Value]:
         return [

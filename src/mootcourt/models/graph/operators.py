@@ -171,15 +171,21 @@ def _quantize(x: Tensor, scale: Any, zero: Any, *, lowest: int, highest: int) ->
     return (round_through(x / scale) + zero).clamp(lowest, highest)
 
 
-def _byte_scale(x: Tensor) -> Tensor:
-    """Of each image alone, and a constant to the gradient: through it, only an image's two extremes would move."""
+def _byte_range(x: Tensor) -> Tensor:
+    """The lowest value and the scale, of each image alone.
+
+    They are constants to the gradient: through them, only an image's two extremes would move.
+    """
     axes = list(range(1, x.ndim))
-    width = x.detach().amax(axes, keepdim=True).clamp(min=0) - x.detach().amin(axes, keepdim=True).clamp(max=0)
-    return torch.where(width > 0, width / 255, 1)
+    low, high = x.detach().amin(axes, keepdim=True).clamp(max=0), x.detach().amax(axes, keepdim=True).clamp(min=0)
+    return torch.stack([low, torch.where(high > low, (high - low) / 255, 1)])
 
 
-def _byte_zero(x: Tensor, scale: Tensor) -> Tensor:
-    return (-x.detach().amin(list(range(1, x.ndim)), keepdim=True) / scale).round().clamp(0, 255)
+def _byte_steps(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """Quantized, less the zero point, in three passes."""
+    steps = x / scale
+    steps.detach().round_().clamp_(-zero, 255 - zero)  # Autograd sees only the division.
+    return steps
 
 
 def _cast(x: Tensor, *, to: str, stays_float: bool) -> Tensor:
@@ -263,8 +269,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Transpose": lambda x, perm=None: x.permute(perm or [*reversed(range(x.ndim))]),
     "Unsqueeze": _unsqueeze,
     # Ours, into which the readers lower others.
-    "byte scale": _byte_scale,
-    "byte zero": _byte_zero,
+    "byte range": _byte_range,
+    "byte scale": lambda span: span[1],
+    "byte steps": _byte_steps,
+    "byte zero": lambda span: (-span[0] / span[1]).round().clamp(0, 255),
     "cast": _cast,
     "dequantize": lambda whole, scale, zero: (whole - zero) * scale,
     "pool": _pool,
