@@ -32,9 +32,8 @@ def main():
     print(f"\n{first}: on the source | on its siblings | noise | float to post-training | to retrained | to DoReFa")
     for name, found in attacks.items():
         parts = [found["attribution"][first][part] for part in ("post_training", "retrained", "quantized")]
-        print(
-            f"| {name} | {percent(block(found).diagonal(), block(found)[apart], block(found['noise'])[apart], *parts)} |"
-        )
+        cells = block(found).diagonal(), block(found)[apart], block(found["noise"])[apart], *parts
+        print(f"| {name} | {percent(*cells)} |")
 
     sweep = result["sweeps"]["cw"]
     print("\nC&W from float at", sweep["values"], percent(*block(sweep, range(len(sweep["values"])), own[1:])))

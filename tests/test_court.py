@@ -22,6 +22,7 @@ import mootcourt
 from mootcourt import InputError, UnmeasurableError
 from mootcourt.court import evidence
 from mootcourt.court.evidence import InvalidClaimError, Trust, open_evidence, read_files
+from mootcourt.court.panel import open_panel
 from mootcourt.court.reference import open_reference
 from mootcourt.court.students import Imitation, by_row
 from mootcourt.crypto import signing
@@ -324,6 +325,29 @@ def test_compare_tells_a_copy_from_an_innocent(panel, owner, innocent, sample, t
         "limit",
         "name",
     ]
+
+
+def test_a_registered_model_gets_at_most_related_and_a_shared_base_is_no_relation(panel, owner, sample, tmp_path):
+    base, data = owner.peers[0], arrays(sample[1::9])
+    ours, theirs = (train(base, sample[start::9], Recipe(epochs=1, rate=0.005), Engine(), start) for start in (2, 3))
+    mootcourt.keygen(tmp_path / "key")
+    mootcourt.claim(ours, data, tmp_path / "key", out=tmp_path / "claim", scheme="none")
+    options = {"panel": panel, "seed": 0, "jobs": 1, "suspect_since": "2026-03-31"}
+    assert mootcourt.judge(tmp_path / "claim", theirs, data, **options, out=tmp_path / "v").outcome == "related"
+    assert "known from: 2026-03-31" in (tmp_path / "v/report.html").read_text()
+    assert mootcourt.verify(tmp_path / "v").problems == []
+    assert mootcourt.judge(tmp_path / "claim", theirs, data, **options, base=base).outcome != "related"
+
+
+def test_a_panel_trains_what_it_is_not_given(innocent, sample, tmp_path, monkeypatch):
+    monkeypatch.setattr("mootcourt.court.panel._ARCHITECTURES", ["lenet-small"])
+    made = mootcourt.panel([innocent], arrays(sample[1::4]), out=tmp_path, size=3, jobs=1)
+    assert [member.name for member in made.members] == ["Sequential", "lenet-small (1)", "lenet-small (2)"]
+    assert len({member.digest for member in made.members if member.accuracy > 0.65}) == 3
+
+
+def test_a_panel_of_format_1_still_opens():
+    assert [(each.name, each.dims) for each in open_panel(GOLDEN.with_name("panel-1"))] == [("A member", (1, 8, 8))]
 
 
 def test_a_small_panel_is_inconclusive_and_a_changed_one_is_refused(owner, innocent, sample, tmp_path):

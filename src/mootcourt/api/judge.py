@@ -92,7 +92,7 @@ def judge(
         if place is not None
     }
     members = [] if panel is None else open_panel(Path(panel).expanduser())
-    accused, bases = replace(open_model(suspect), may_shuffle_classes=True), open_models([] if base is None else [base])
+    accused, bases = open_model(suspect).as_suspect(), open_models([] if base is None else [base])
     settings = JudgeSettings(
         suspect_since=since.isoformat() if since else None,
         queries=queries,

@@ -158,7 +158,7 @@ def compare(
     started, device, seed = time.perf_counter(), choose_device(device), secrets.randbits(60) if seed is None else seed
     if folder := None if out is None else Path(out).expanduser():
         require_empty(folder)
-    if not (accused := [replace(each, may_shuffle_classes=True) for each in open_models(suspects)]):
+    if not (accused := [each.as_suspect() for each in open_models(suspects)]):
         raise InputError("name at least one suspect")
     bases, members = open_models([] if base is None else [base]), panels.open_panel(Path(panel).expanduser())
     progress(0, 0, "reading images")

@@ -25,7 +25,7 @@ from mootcourt.models.conventions import (
     labels_of,
     output_kind,
 )
-from mootcourt.models.given import Description, Given
+from mootcourt.models.given import NOT_SOUGHT, Description, Given
 from mootcourt.models.graph.builder import NoGraphError
 from mootcourt.models.served import ACCESS, Served, in_chunks
 from mootcourt.models.sources.opened import Opened
@@ -195,7 +195,7 @@ class Fitting:
 
         prepare, read = self._prepare(convention), AsLogits(kind, self.width, columns, rest=rest)
         identity = digest((opened.digest, repr(prepare), repr(read)))
-        agreement, obstacle = None, None if opened.lower else "it is remote" if self._remote else "none were asked for"
+        agreement, obstacle = None, None if opened.lower else "it is remote" if self._remote else NOT_SOUGHT
         layers: nn.Module | None = None
         model: nn.Module
         if isinstance(opened.runtime, nn.Module):

@@ -7,6 +7,8 @@ from torch import nn
 from mootcourt.errors import InputError, UnmeasurableError
 from mootcourt.models.sources.remote import Queries, Remote
 
+NOT_SOUGHT = "it is only questioned"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Description:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from mootcourt.models.conventions import Convention
-from mootcourt.models.given import Description
+from mootcourt.models.given import NOT_SOUGHT, Description
 from mootcourt.report.wording import UNMEASURED, percent, span
 from mootcourt.studies.inspection import InspectResult
 
@@ -46,7 +46,7 @@ def findings(models: Sequence[Description]) -> Iterator[str]:
                 f"{model.name} does not state its input; of {len(model.conventions_tried)} common conventions, "
                 f"{_convention(model)} did best, with {tried(model)[_convention(model)]} images right."
             )
-        if model.no_gradients_because and model.form != "remote":
+        if model.no_gradients_because not in (None, NOT_SOUGHT) and model.form != "remote":
             yield f"{model.name} has no gradients, as {model.no_gradients_because}. It can only be queried."
         if queries := model.queries:
             yield (

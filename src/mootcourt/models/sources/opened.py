@@ -1,7 +1,7 @@
 """A model as its source describes it, before it has seen any image."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torch import nn
@@ -30,6 +30,10 @@ class Opened:
     frame: Frame = field(default_factory=Frame)
     quantization: str = "none"
     may_shuffle_classes: bool = False  # as a thief might
+
+    def as_suspect(self) -> "Opened":
+        """A judge only questions it, so no copy of it is made."""
+        return replace(self, lower=None, may_shuffle_classes=True)
 
     def inputs(self) -> dict[str, tuple[int | None, int | None, int | None]]:
         """For each layout that the declared input could have: its channels, height and width."""
