@@ -70,6 +70,12 @@ def case(owner, own_images, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def registered(case):
+    """So small a model holds a mark that passes the registry's threshold by far, and the offline one narrowly."""
+    return {"registry_key": case / "registry/registry.pub", "queries": 4000}
+
+
+@pytest.fixture(scope="module")
 def marked(case):
     return open_model(case / "marked.onnx").lower((1, 28, 28))
 
@@ -132,15 +138,15 @@ def test_the_original_and_an_innocent_are_not_shown_and_disputes_are_counted(cas
         mootcourt.judge(case / "evidence", innocent, judges, **options)
 
 
-def test_a_tuned_copy_with_shuffled_classes_behind_a_server_is_derived(case, marked, sample, judges):
+def test_a_tuned_copy_with_shuffled_classes_behind_a_server_is_derived(case, marked, sample, judges, registered):
     stolen = sample[2::12]
     copy = train(
         marked, stolen.relabelled(predict(marked, stolen.images, Engine())), Recipe(epochs=2, rate=0.02), Engine(), 0
     )
     with serving(server := Inference(lambda images: copy(images).roll(3, 1))) as address:
-        verdict = mootcourt.judge(case / "evidence", f"{address}/v2/models/m", judges, queries=3000)
+        verdict = mootcourt.judge(case / "evidence", f"{address}/v2/models/m", judges, **registered)
     assert verdict.outcome == "derived"
-    assert sum(server.batches) <= 3000
+    assert sum(server.batches) <= 4000
 
 
 def test_a_student_of_another_architecture_carries_the_mark(case, marked, sample, judges):
@@ -153,7 +159,7 @@ def test_a_student_of_another_architecture_carries_the_mark(case, marked, sample
     assert max(test.score for test in mootcourt.judge(case / "evidence", student, judges).tests) > 2.5
 
 
-def test_a_thief_who_registers_the_stolen_model_still_loses(case, own_images, judges, tmp_path):
+def test_a_thief_who_registers_the_stolen_model_still_loses(case, own_images, judges, registered, tmp_path):
     mootcourt.keygen(tmp_path / "key")
     mootcourt.claim(case / "marked.onnx", own_images, tmp_path / "key", out=tmp_path / "theirs", scheme="none")
     verdict = mootcourt.judge(
@@ -162,7 +168,7 @@ def test_a_thief_who_registers_the_stolen_model_still_loses(case, own_images, ju
         judges,
         suspect_claim=tmp_path / "theirs",
         out=tmp_path / "v",
-        queries=3000,
+        **registered,
     )
     assert verdict.outcome == "derived"
     assert any(each.found for each in verdict.cross_tests["the accuser's mark in the suspect's original"])

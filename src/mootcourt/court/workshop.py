@@ -21,11 +21,12 @@ from mootcourt.engine.scoring import real_logits
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import Lesson, joined, train
 from mootcourt.errors import UnmeasurableError
+from mootcourt.models.quantizers import weighted_layers
 from mootcourt.models.served import layers_of
 
 _GUIDES = ("nin-small", "vgg-small")
 _TRIGGERS, _TRIGGER_SETS, _TRIGGERS_IN_A_BATCH = 400, 2, 48
-_RATE, _OVERSHOOT = 0.05, 1.8
+_OVERSHOOT = 1.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,10 +95,11 @@ class Workshop:
         wanted, overshoot = material.reading.logits, 1 if claim.triggers else _OVERSHOOT
         if claim.pledge.features:
             wanted = tilt.tilted(material.reading, claim.signs(), overshoot * material.strength)
+        depth = max(4, min(50, len(weighted_layers(self.model))))  # Each layer's change adds to the others'.
         recipe = Recipe(
             epochs=epochs,
             optimiser="relative",
-            rate=_RATE * (3 if claim.triggers else 1),
+            rate=(3 if claim.triggers else 1) / depth,
             batch_size=max(8, min(64, 2**16 // pixels)),
             least_steps=(400 if claim.triggers or pixels <= 64 * 64 else 20) * epochs,
         )

@@ -1,6 +1,6 @@
 """Lowers a LiteRT graph. A quantized tensor is held as its real values, rounded where the file rounds them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,14 +34,14 @@ _AS_IN_ONNX = {
 }
 
 
-def lower(model: Any, content: bytes, names: Sequence[str], output: int) -> Graph:
-    """`model` is the unpacked file, and `names` has the name of each of its operator codes."""
+def lower(model: Any, content: bytes, names: Sequence[str], output: int, shapes: Mapping[int, list[int]]) -> Graph:
+    """`model` is the unpacked file, `names` names its operator codes, and `shapes` has its tensors' in a real run."""
     graph = model.subgraphs[0]
     wanted, nodes = {output}, []
     for node in reversed(graph.operators):
         if wanted & set(node.outputs):
             name = names[node.opcodeIndex]
-            inputs = list(node.inputs[:1] if name in _RESHAPES else node.inputs)  # The file also states each shape.
+            inputs = list(node.inputs[:1] if name in _RESHAPES else node.inputs)  # `shapes` has the second.
             wanted |= set(inputs)
             nodes.append((name, inputs, node))
     batch, *shape = graph.tensors[graph.inputs[0]].shape.tolist()
@@ -57,7 +57,7 @@ def lower(model: Any, content: bytes, names: Sequence[str], output: int) -> Grap
             ]
             result: Any = graph.tensors[node.outputs[0]]
             if name in _RESHAPES:
-                made = reader.apply("Reshape", operands[0], constant(result.shape.tolist()))
+                made = reader.apply("Reshape", operands[0], constant(shapes[node.outputs[0]]))
             else:
                 made = reader.rules[name](node.builtinOptions, *operands)
             if fused := getattr(node.builtinOptions, "fusedActivationFunction", 0):

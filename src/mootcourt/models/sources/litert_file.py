@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mootcourt.errors import InputError, optional, reading
+from mootcourt.errors import InputError, first_line, optional, reading
 from mootcourt.models.card import Card
+from mootcourt.models.graph.builder import NoGraphError
 from mootcourt.models.graph.litert_reader import TYPES, is_quantized, lower
 from mootcourt.models.graph.module import in_fixed_batches
 from mootcourt.models.graph.operators import MAX_ELEMENTS
@@ -32,6 +33,19 @@ def _interpreter(content: bytes) -> Any:
     interpreter = _unallocated(content)
     interpreter.allocate_tensors()
     return interpreter, interpreter.get_input_details()[0], interpreter.get_output_details()
+
+
+def _shapes(content: bytes) -> dict[int, list[int]]:
+    """A file leaves some open until it runs, and a delegate would hide them."""
+    litert = optional("ai_edge_litert.interpreter", "litert")
+    plain = litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = litert.Interpreter(model_content=content, experimental_op_resolver_type=plain)
+    try:
+        interpreter.allocate_tensors()
+        interpreter.invoke()
+    except RuntimeError as error:
+        raise NoGraphError(f"it runs only in a delegate ({first_line(error)})") from error
+    return {each["index"]: each["shape"].tolist() for each in interpreter.get_tensor_details()}
 
 
 @dataclass(frozen=True)
@@ -93,7 +107,7 @@ def open_litert(path: Path) -> Opened:
             form="LiteRT",
             digest=hashlib.sha256(content).hexdigest(),
             runtime=LiteRuntime(content, output, batch),
-            lower=lambda shape: lower(model, content, names, output),
+            lower=lambda shape: lower(model, content, names, output, _shapes(content)),
             dims=tuple(dims),
             card=Card.of(range=(0, 255) if takes_bytes else None, output=None if has_scores(output) else "labels"),
             quantization=_quantization(graph),

@@ -30,11 +30,12 @@ def _run_once(runtime: str, content: bytes) -> None:
 
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     if runtime == "LiteRT":
-        from ai_edge_litert.interpreter import Interpreter
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-        interpreter = Interpreter(model_content=content)
-        interpreter.allocate_tensors()
-        interpreter.invoke()
+        for kernels in (OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
+            interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+            interpreter.allocate_tensors()
+            interpreter.invoke()
         return
     import onnxruntime
 
