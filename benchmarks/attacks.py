@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from common import CIFAR, SHARED, published_resnet20, seconds
+from common import CIFAR, SHARED, allow_peers, published_resnet20, seconds
 
 from mootcourt.api.given import single_attack_engine
 from mootcourt.attacks.catalogue import method
@@ -34,8 +34,6 @@ MNIST = SHARED / "data/mnist"
 COLOUR = {"eps": 8 / 255, "theta": 0.3, "gamma": 0.05, "uap": 25 / 255, "inner": 0.01, "c": 0.01, "rate": 0.01}
 GREY = {"eps": 63 / 255, "theta": 1.0, "gamma": 0.1, "uap": 0.6, "inner": 0.1, "c": 0.1, "rate": 0.2}
 IMAGES = {"fgsm": 1024, "pgd": 256, "jsma": 64, "uap": 512, "cw": 64, "boundary": 64}
-# The default C&W goes on to a far smaller change than the fastest peer reaches. This stops sooner.
-VARIANTS = {"cw": {"ours, short": {"steps": 6, "searches": 1}}}
 NORM = {"jsma": "l0", "cw": "l2", "boundary": "l2"}
 
 
@@ -66,6 +64,7 @@ def our_settings(scale):
 
 def peers(model, shape, scale):
     """By attack: for each peer, a function of images and labels, and the most images to give it."""
+    allow_peers()
     import foolbox
     import torchattacks
     from adv_lib import attacks as adv_lib
@@ -229,10 +228,9 @@ def main():
                 for peer, (work, most) in rivals[attack].items()
                 if peer in (options.peer or [peer])
             ]
-            for label, more in {"mootcourt": {}, **VARIANTS.get(attack, {})}.items():
-                chosen = method(attack, **our_settings(scale)[attack], **more)
-                ours = measure(label, attack, partial(run_ours, chosen, engine, model), part.images, goal)
-                print(f"  {min(times) / ours:.1f}x the fastest peer")
+            chosen = method(attack, **our_settings(scale)[attack])
+            ours = measure("mootcourt", attack, partial(run_ours, chosen, engine, model), part.images, goal)
+            print(f"  {min(times) / ours:.1f}x the fastest peer")
 
 
 if __name__ == "__main__":

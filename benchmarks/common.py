@@ -1,4 +1,4 @@
-"""What the benchmarks share. Import this before any peer."""
+"""What the benchmarks share."""
 
 import sys
 import time
@@ -14,8 +14,10 @@ CIFAR = SHARED / "data/cifar10-jpeg"
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for its model zoo and its servers
 
-# torchattacks and adv-lib import these for features that are not timed here.
-sys.modules.update(dict.fromkeys(["torchvision", "torchvision.transforms", "visdom"], MagicMock()))
+
+def allow_peers():
+    """torchattacks and adv-lib import these for features that are not timed here."""
+    sys.modules.update(dict.fromkeys(["torchvision", "torchvision.transforms", "visdom"], MagicMock()))
 
 
 def published_resnet20():

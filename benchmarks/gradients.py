@@ -8,7 +8,7 @@ import eagerpy
 import foolbox
 import torch
 from art.estimators.classification import PyTorchClassifier
-from common import SHARED, published_resnet20, seconds
+from common import SHARED, allow_peers, published_resnet20, seconds
 from torch.nn import functional
 
 import mootcourt
@@ -20,6 +20,7 @@ FLOP_PER_IMAGE = 163e6  # forward and back to the input
 
 def peers():
     """Each takes one batch and its labels, and has a model of its own."""
+    allow_peers()
     import torchattacks
 
     art = PyTorchClassifier(published_resnet20(), torch.nn.CrossEntropyLoss(), (3, 32, 32), 10, device_type="cpu")

@@ -7,7 +7,7 @@ import sys
 import tempfile
 
 import torch
-from common import CIFAR, published_resnet20, seconds
+from common import CIFAR, allow_peers, published_resnet20, seconds
 
 import mootcourt
 from mootcourt.data.dataset import list_dataset
@@ -29,6 +29,7 @@ mootcourt.attack(model, (images, labels), "jsma", gamma=0.00005, precision="fp32
 
 
 def peer_matrix(models, data):
+    allow_peers()
     import torchattacks
 
     @torch.no_grad()
