@@ -82,7 +82,7 @@ def _relative_adam(model: nn.Module) -> torch.optim.Optimizer:
 # Shrestha and Grossmann's. They watch the test set to stop, and to lower Cifar A's rate.
 # Fixed drops in the rate take the place of both, so that the test images choose nothing.
 _MNIST = Recipe(
-    epochs=20,  # Float models need 7; those of 1 and 2 bits learn far more slowly.
+    epochs=30,  # Float models need 7; those of 1 and 2 bits learn far more slowly.
     optimiser="adam",
     rate=0.001,
     schedule=((0, 1), (0.75, 0.1)),
