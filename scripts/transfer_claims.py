@@ -29,9 +29,9 @@ def main():
     counts = np.array([each["images"] for each in attacks.values()])
     print(f"images in a cell: {counts.min()} to {counts.max()}")
 
-    print(f"\n{first}: on the source | on its siblings | noise | float to post-training | to retrained | to DoReFa")
+    print(f"\n{first}: on the source | on its siblings | noise | float to post-training | retrained | layout | DoReFa")
     for name, found in attacks.items():
-        parts = [found["attribution"][first][part] for part in ("post_training", "retrained", "quantized")]
+        parts = [found["attribution"][first][part] for part in ("post_training", "retrained", "layout", "quantized")]
         cells = block(found).diagonal(), block(found)[apart], block(found["noise"])[apart], *parts
         print(f"| {name} | {percent(*cells)} |")
 
