@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from common import CIFAR, SHARED, allow_peers, published_resnet20, seconds
 
-from mootcourt.api.given import single_attack_engine
+from mootcourt.api.given import crafting_engine, on_all_cores
 from mootcourt.attacks.catalogue import method
 from mootcourt.attacks.run import distortion, run_attack
 from mootcourt.attacks.victim import Goal, Victim
@@ -206,7 +206,7 @@ def main():
             data = data[
                 torch.cat([model(batch) for batch in to_floats(data.images).split(64)]).argmax(1) == data.labels
             ]
-        engine = single_attack_engine(model, data.images, "cpu", "auto", Cache.default())
+        engine = on_all_cores(crafting_engine(model, False, data.images, "cpu", "auto", Cache.default()))
         rivals = peers(model, data.shape, scale)
         fgsm = partial(run_peer, rivals["fgsm"]["torchattacks"][0])
         size = min(
