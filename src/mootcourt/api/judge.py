@@ -4,7 +4,6 @@ import secrets
 import time
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -137,16 +136,18 @@ def judge(
             made = bench.fingerprint(source.model)
         progress(0, 0, "asking the suspect")
         transcript, asked = hearing.question(RealModel(given.model, engine), parties, pool, made, queries)
-        facts = partial(
-            hearing.case_of,
+        case = hearing.case_of(
+            transcript,
+            parties,
+            asked.reading,
             suspect_digest=given.facts.digest,
             suspect_near_chance=bool(given.near_chance),
             suspect_since=since,
+            obstacle=made.obstacle if made else None,
         )
-        ruling = rule(facts(transcript, parties, asked.reading, obstacle=made.obstacle if made else None))
         answers = [each for each in transcript.values() if each.is_floating_point()]
         result = verdict(
-            **vars(ruling),
+            **vars(rule(case)),
             inputs=inputs,
             given=[given.described()],
             accuser=claims[0],

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,7 +12,7 @@ from torch.nn import functional
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine.jobs import Job, Progress, Runner
-from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.recipes import Recipe, recipe_for
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import Lesson, train
 from mootcourt.models.architectures import build
@@ -39,13 +40,7 @@ def by_row(images: Tensor) -> LabelledImages:
 
 
 def small_recipe(images: Tensor, *, mirror: bool) -> Recipe:
-    return Recipe(
-        epochs=10,
-        shift=min(images.shape[2:]) // 14,
-        flip=mirror,
-        least_steps=300,
-        batch_size=min(128, max(16, len(images) // 40)),
-    )
+    return replace(recipe_for(None, by_row(images).shape, len(images)), flip=mirror, least_steps=300)
 
 
 def _student(
