@@ -23,6 +23,7 @@ from mootcourt.attacks.victim import Goal, Victim
 from mootcourt.data.dataset import open_dataset
 from mootcourt.data.images import to_floats, to_pixels
 from mootcourt.data.splits import training_and_test
+from mootcourt.engine.executors import Local
 from mootcourt.engine.jobs import Job, Runner
 from mootcourt.engine.recipes import recipe_for
 from mootcourt.engine.settings import Engine
@@ -41,7 +42,7 @@ def trained(architecture, folder):
     """Through the cache, which keeps it for the next run."""
     data = training_and_test(open_dataset(folder), 0)[0]
     recipe = replace(recipe_for(architecture, data.shape, len(data)), epochs=3)
-    return Runner(Cache.default(), 1).result(Job("training", train_new, architecture, data, recipe, Engine(), 0))
+    return Runner(Cache.default(), Local(1)).result(Job("training", train_new, architecture, data, recipe, Engine(), 0))
 
 
 MODELS = {

@@ -1,74 +1,176 @@
-"""Seals ResNet-20, steals it in several ways, and judges the copies and some innocents, at the offline threshold.
+"""Seals a model, steals it in many ways, and judges the copies and 20 innocents at the offline threshold.
 
-The owner has CIFAR-10's training images and 2,000 of its test images; the judge has the other 8,000. The thieves use
-the training images too. Work that is already in the folder is kept.
+The owner has the training images and 2,000 test images; the judge has the other 8,000, and the training images for its
+panel. Thieves and innocents use the training images too. Work that is already in the folder is kept.
 """
 
 import argparse
 import os
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 import torch
-from common import CIFAR, SHARED
+from common import CIFAR, SHARED, seconds
 
 import mootcourt
 from mootcourt.court import draw, hearing, queries, tilt
 from mootcourt.court.evidence import Trust, read_files
+from mootcourt.court.findings import Testimony, findings
+from mootcourt.court.panel import open_panel
+from mootcourt.court.schemes import own_tilt
+from mootcourt.court.workshop import COST
 from mootcourt.data.dataset import open_dataset
-from mootcourt.engine.passes import FastModels
+from mootcourt.engine.executors import Local, keep_freed_memory
+from mootcourt.engine.jobs import Job, Runner
 from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.scoring import real_logits, share
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import train, train_new
-from mootcourt.models.export import to_onnx
+from mootcourt.engine.training import train_new
+from mootcourt.models.conventions import in_order_of
+from mootcourt.models.export import to_int8, to_onnx
 from mootcourt.models.opening import open_model
+from mootcourt.ownership.thefts.catalogue import THEFTS
+from mootcourt.ownership.thefts.thief import Thief
+from mootcourt.store.cache import Cache
 
 MODELS = SHARED / "models"
-DRAWS = 10_000
+DATA = {"cifar": CIFAR, "fashion": Path("/usr/share/datasets/fashion-mnist")}
+DRAWS, INNOCENTS, KEPT_WITHIN = 10_000, 20, 0.03
+# Those that train a new model from less than the source's answers on its own kind of images end far less accurate.
+STEALING = {name: theft for name, theft in THEFTS.items() if name not in ("knockoff", "retraining")} | {
+    "own tilt": own_tilt
+}
+STEALING["own answers"] = lambda thief: thief.tuned(thief.copy(), thief.answered(thief.own))
+AS_FILES = (
+    "own answers",
+    "FTAL",
+    "RTAL",
+    "pruning",
+    "label smoothing",
+    "transfer learning",
+    "distillation",
+    "other architecture",
+)
 
 
-def deal(folder):
-    dataset = open_dataset(CIFAR)
-    learn, test = (
-        dataset.data[~dataset.is_test],
-        dataset.data[dataset.is_test].sample(10_000, torch.Generator().manual_seed(0)),
+class Case:
+    def __init__(self, folder, data):
+        self.folder, self.runner = folder, Runner(Cache(folder / "cache"), Local(2))
+        dataset = open_dataset(DATA[data])
+        self.learn = dataset.data[~dataset.is_test][:50_000]
+        test = dataset.data[dataset.is_test].sample(10_000, torch.Generator().manual_seed(0))
+        self.test, mirror = test[2000:], data == "cifar"
+        for name, held in (("owner", test[:2000]), ("panel", self.test)):
+            parts = {
+                "x_train": self.learn.images,
+                "y_train": self.learn.labels,
+                "x_val": held.images,
+                "y_val": held.labels,
+            }
+            np.savez(folder / f"{name}.npz", classes=test.classes, **parts)
+        np.savez(folder / "judge.npz", classes=test.classes, images=self.test.images, labels=self.test.labels)
+        self.engine = mootcourt.accelerate(
+            open_model(MODELS / "resnet20.onnx").lower((3, 32, 32)), torch.rand(256, 3, 32, 32)
+        ).engine
+        self.engine = Engine(precision=self.engine.precision)
+        self.training = Recipe(epochs=10 if mirror else 5, shift=2, flip=mirror)
+        self.original, self.others = MODELS / "resnet20.onnx", [MODELS / "resnet32.onnx"]
+        if data != "cifar":
+            self.original, self.others = (
+                self.files({"original": self.trained("squeezenet-small", self.learn, 1)})["original"],
+                [],
+            )
+
+    def trained(self, architecture, data, seed):
+        return Job("training", train_new, architecture, data, self.training, self.engine, seed)
+
+    def files(self, jobs):
+        paths = {name: self.folder / f"{name}.onnx" for name in jobs}
+        missing = {name: job for name, job in jobs.items() if not paths[name].exists()}
+        self.runner.run(missing.values())
+        for name, job in missing.items():
+            paths[name].write_bytes(to_onnx(self.runner.result(job), self.learn.shape, self.learn.classes))
+        return paths
+
+    def seal(self, cost):
+        """Gives the marked model and the evidence."""
+        if not (key := self.folder / "key").exists():
+            mootcourt.keygen(key)
+        private, marked, evidence = (self.folder / f"{cost}-{name}" for name in ("private", "marked.onnx", "evidence"))
+        if not evidence.exists():
+            made = mootcourt.claim(self.original, self.folder / "owner.npz", key, out=private, deploy=marked, cost=cost)
+            print(f"claim at a cost of {cost}: {made.seconds:.0f} s", flush=True)
+            mootcourt.disclose(private, out=evidence)
+        return marked, evidence
+
+    def thefts(self, marked, names):
+        model = open_model(marked).lower(self.learn.shape)
+        thief = Thief(
+            weights=model,
+            deployed=model,
+            own=self.learn[::5],
+            public=self.learn,
+            tuning=Recipe(epochs=2, rate=0.05),
+            training=self.training,
+            architectures=("lenet-small", "allconv-small"),
+            engine=self.engine,
+            seed=7,
+        )
+        return {name: Job("stealing", STEALING[name], thief) for name in names}
+
+    def verdicts(self, evidence, suspects):
+        for name, path in suspects.items():
+            verdict = mootcourt.judge(evidence, path, self.folder / "judge.npz")
+            right = mootcourt.inspect(path, self.folder / "judge.npz", limit=len(self.test)).clean_accuracy
+            scores = " / ".join(f"{test.score:.1f}" for test in verdict.tests)
+            print(f"{name:28} {right:.1%} right  {scores}  {verdict.outcome}  {verdict.seconds:.0f} s", flush=True)
+
+
+def done_when(case, cost):
+    """Through the public functions, with each suspect as a file."""
+    marked, evidence = case.seal(cost)
+    stolen = case.files(
+        {f"{cost}-{name}": job for name, job in case.thefts(marked, ["own answers", "other architecture"]).items()}
     )
-    owners = {
-        "x_train": learn.images,
-        "y_train": learn.labels,
-        "x_val": test.images[:2000],
-        "y_val": test.labels[:2000],
+    (int8 := case.folder / f"{cost}-int8.onnx").write_bytes(
+        to_int8(stolen[f"{cost}-own answers"].read_bytes(), case.learn.images[:256] / 255)
+    )
+    others = {path.name: path for path in case.others}
+    case.verdicts(
+        evidence, {"original": case.original, **others, "marked": marked, **stolen, "own answers, int8": int8}
+    )
+
+
+def copies(case, party, asked, marked):
+    jobs = case.thefts(marked, STEALING)
+    case.runner.run(jobs.values())
+    models = {"marked": open_model(marked).lower(case.learn.shape)} | {
+        name: case.runner.result(job) for name, job in jobs.items()
     }
-    np.savez(folder / "owner.npz", classes=learn.classes, **owners)
-    np.savez(folder / "judge.npz", classes=learn.classes, images=test.images[2000:], labels=test.labels[2000:])
-    return learn, test[2000:]
+    rows = {}
+    for name, model in models.items():
+        logits, answers = (real_logits(model, each, Engine()) for each in (case.test.images, asked.images))
+        right = share(logits[:, in_order_of(logits, case.test.labels)].argmax(1) == case.test.labels)
+        rows[name] = right, findings(party.evidence, asked.reading, asked.truth, Testimony(answers, {}))
+        print(f"{name:28} {right:.1%} right  " + " / ".join(f"{test.score:.1f}" for test in rows[name][1]), flush=True)
+    kept = [
+        tests for name, (right, tests) in rows.items() if name != "marked" and right >= rows["marked"][0] - KEPT_WITHIN
+    ]
+    from_labels, from_any = (
+        sum(tests[0].found for tests in kept),
+        sum(any(test.found for test in tests) for tests in kept),
+    )
+    print(f"of {len(kept)} copies within 3 points, derived from labels: {from_labels}; with scores: {from_any}")
 
 
-def thefts(folder, learn):
-    marked = open_model(folder / "marked.onnx").lower(learn.shape)
-    engine = mootcourt.accelerate(marked, learn.images).engine
-
-    def answered(data):
-        return data.relabelled(FastModels([marked], data.images, engine).logits(data.images)[0].argmax(1))
-
-    tuning = Recipe(epochs=2, rate=0.05)
-    return {
-        "tuned on its answers": lambda: train(marked, answered(learn[::5]), tuning, engine, 0),
-        "tuned on true labels": lambda: train(marked, learn[::5], tuning, engine, 0),
-        "extracted to allconv-small": lambda: train_new(
-            "allconv-small", answered(learn), Recipe(epochs=10, shift=2, flip=True), engine, 7
-        ),
-    }
-
-
-def false_rates(folder, innocents, judges):
-    """For each innocent, the share of fresh draws that pass at loose levels, and the highest score."""
-    party = hearing.admit("accuser", read_files(folder / "evidence"), Trust())
-    asked, pledge = queries.choose(judges, party.reference, 9300), party.evidence.pledge
-    signs = torch.stack([draw.signs(os.urandom(32), pledge.features, 10) for _ in range(DRAWS)]).flatten(1).double()
+def false_rates(party, asked, innocents):
+    """The share of fresh draws that pass at loose levels, and the highest score."""
+    shape = party.evidence.pledge.features, len(party.evidence.pledge.classes)
+    signs = torch.stack([draw.signs(os.urandom(32), *shape) for _ in range(DRAWS)]).flatten(1).double()
     scores = []
     for model in innocents:
-        answers = FastModels([model], asked.images, Engine()).logits(asked.images)[0]
+        answers = real_logits(model, asked.images, Engine())
         for from_scores in (False, True):
             related = tilt.correlations(asked.reading, asked.truth, answers, from_scores=from_scores).flatten()
             scores.append(signs @ related / related.norm())
@@ -77,40 +179,46 @@ def false_rates(folder, innocents, judges):
     print(f"{DRAWS:,} draws × {len(innocents)} innocents × 2 tests: highest {scores.max():.1f}; false rates {rates}")
 
 
-def main():
-    import zoo
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, default=Path("runs/court"))
-    parser.add_argument("--innocent", type=Path, nargs="*", default=[], help="more ONNX files that take [0,1]")
-    options = parser.parse_args()
-    (folder := options.folder).mkdir(parents=True, exist_ok=True)
-    learn, judges = deal(folder)
-    if not (folder / "evidence").exists():
-        mootcourt.keygen(folder / "key")
-        places = {"out": folder / "private", "deploy": folder / "marked.onnx"}
-        claimed = mootcourt.claim(MODELS / "resnet20.onnx", folder / "owner.npz", folder / "key", **places)
-        print(f"claim: {claimed.seconds:.0f} s")
-        mootcourt.disclose(folder / "private", out=folder / "evidence")
-
-    suspects = {
-        "unmarked original": MODELS / "resnet20.onnx",
-        "resnet32": MODELS / "resnet32.onnx",
-        "marked": folder / "marked.onnx",
+def innocents(case):
+    """A panel, and as many other models as make 20 with it and the original."""
+    if not (panel := case.folder / "panel").exists():
+        print(f"panel: {seconds(lambda: mootcourt.panel(data=case.folder / 'panel.npz', out=panel)):.0f} s", flush=True)
+    members = open_panel(panel)
+    kinds = islice(cycle(["lenet", "mixer", "vgg", "mobilenet"]), INNOCENTS - len(members) - len(case.others) - 1)
+    jobs = {
+        f"innocent {kind} {number}": case.trained(f"{kind}-small", case.learn[number % 2 :: 2], 100 + number)
+        for number, kind in enumerate(kinds)
     }
-    for name, steal in thefts(folder, learn).items():
-        if not (path := suspects.setdefault(name, folder / f"{name}.onnx")).exists():
-            path.write_bytes(to_onnx(steal(), learn.shape, learn.classes))
-    suspects["tuned on its answers, int8"] = zoo.quantize(
-        suspects["tuned on its answers"], "QDQ", learn.images[::250], folder / "int8.onnx"
-    )
-    for name, path in suspects.items():
-        verdict = mootcourt.judge(folder / "evidence", path, folder / "judge.npz")
-        right = mootcourt.inspect(path, folder / "judge.npz", limit=len(judges)).clean_accuracy
-        scores = " / ".join(f"{test.score:.1f}" for test in verdict.tests)
-        print(f"{name:28} {right:.1%} right  {scores}  {verdict.outcome}  {verdict.seconds:.0f} s", flush=True)
-    files = [MODELS / "resnet20.onnx", MODELS / "resnet32.onnx", *options.innocent]
-    false_rates(folder, [open_model(path).lower(learn.shape) for path in files], judges)
+    return members, [*case.others, *case.files(jobs).values()]
+
+
+def fingerprints(case, marked, unrelated):
+    stolen = case.files({f"{COST}-{name}": job for name, job in case.thefts(marked, AS_FILES).items()})
+    suspects = [*stolen.values(), case.folder / f"{COST}-int8.onnx", *unrelated]
+    result = mootcourt.compare(marked, suspects, panel=case.folder / "panel", data=case.folder / "panel.npz")
+    print(f"compare, {len(suspects)} suspects: {result.seconds:.0f} s")
+    for each in result.suspects:
+        print(f"{each.name:36} {each.outcome}: {each.reason}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", choices=DATA, default="cifar", help="fashion is Debian's dataset-fashion-mnist")
+    parser.add_argument("--folder", type=Path, default=Path("runs/court"))
+    parser.add_argument("--cost", type=float, default=COST, help="at any other than the default, only five verdicts")
+    options = parser.parse_args()
+    keep_freed_memory()
+    (folder := options.folder / options.data).mkdir(parents=True, exist_ok=True)
+    done_when(case := Case(folder, options.data), options.cost)
+    if options.cost == COST:
+        marked, evidence = case.seal(COST)
+        party = hearing.admit("accuser", read_files(evidence), Trust())
+        asked = queries.choose(case.test, party.reference, 9300)
+        copies(case, party, asked, marked)
+        members, unrelated = innocents(case)
+        opened = [*members, *map(open_model, [case.original, *unrelated])]
+        false_rates(party, asked, [each.lower(case.learn.shape) for each in opened])
+        fingerprints(case, marked, unrelated)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -6,12 +7,15 @@ import torch
 from hypothesis import settings
 from torch import nn
 
+from mootcourt.attacks.ifgsm import Steps
 from mootcourt.data.dataset import open_dataset
 from mootcourt.data.splits import split
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train_new
 from mootcourt.ownership.claims import Owner
+from mootcourt.ownership.forging import Attack
+from mootcourt.studies.audit import presets
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -43,6 +47,29 @@ def no_real_aws():
         for name, value in _AWS.items():
             patch.setenv(f"AWS_{name}", value)
         yield
+
+
+@pytest.fixture(scope="session")
+def tiny_preset():
+    short = Recipe(epochs=2, rate=0.05, batch_size=32)
+    tiny = replace(
+        presets.QUICK,
+        peers=("lenet-small",),
+        suspects=("nin-small", "inception-small"),
+        judge_peers=("lenet-small",),
+        judge_independents=("lenet-small",),
+        trial=("lenet-small",),
+        training=replace(short, epochs=5),
+        tuning=short,
+        thefts=(replace(short, rate=0.01),),
+        widths={"post-training": (8, 2), "DoReFa": (4,)},
+        triggers=20,
+        attack=Attack(candidates=30, steps=Steps(count=4, size=0.4)),
+        sweep=(4,),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(presets.PRESETS, "tiny", tiny)
+        yield tiny
 
 
 def needs(present, what):

@@ -11,41 +11,17 @@ from servers import Inference, serving
 
 import mootcourt
 from mootcourt import InputError, UnmeasurableError
-from mootcourt.attacks.ifgsm import Steps
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine import jobs
-from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train_new
-from mootcourt.ownership.forging import Attack
 from mootcourt.report import audit_words
 from mootcourt.studies.audit import presets, steps
-from mootcourt.studies.audit.plan import Guests, Plan, deal
+from mootcourt.studies.audit.plan import Guests, Plan, Scope, deal
 
-SHORT = Recipe(epochs=2, rate=0.05, batch_size=32)
-TINY = replace(
-    presets.QUICK,
-    peers=("lenet-small",),
-    suspects=("nin-small", "inception-small"),
-    judge_peers=("lenet-small",),
-    judge_independents=("lenet-small",),
-    trial=("lenet-small",),
-    training=replace(SHORT, epochs=5),
-    tuning=SHORT,
-    thefts=(replace(SHORT, rate=0.01),),
-    triggers=20,
-    attack=Attack(candidates=30, steps=Steps(count=4, size=0.4)),
-    sweep=(4,),
-)
+pytestmark = pytest.mark.usefixtures("tiny_preset")
 MARKUP = '<script>alert("x")</script>'
 OPTIONS = {"preset": "tiny", "eps": "48/255", "repeats": 2, "jobs": 1, "precision": "fp32"}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def tiny_preset():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(presets.PRESETS, "tiny", TINY)
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -161,6 +137,10 @@ def test_a_folder_with_other_work_is_refused(name, content, data, tmp_path, no_w
     [
         ({"schemes": ["adi", "lucas"]}, "did you mean 'lukas'"),
         ({"schemes": []}, "at least one"),
+        ({"schemes": [object()]}, "is neither"),
+        ({"exercises": "opponent"}, "did you mean 'opponents'"),
+        ({"cluster": "localhost"}, "tcp://HOST:PORT"),
+        ({"cluster": "tcp://127.0.0.1:9", "jobs": 2}, "does not go with"),
         ({"preset": "huge"}, "unknown preset"),
         ({"eps": 16}, "did you mean 16/255"),
         ({"eps": 0.001}, "cannot change an 8-bit pixel"),
@@ -199,7 +179,7 @@ def test_models_at_chance_give_no_verdict(sample, tmp_path):
 
 def reach(job):
     """Every job behind `job`, with itself."""
-    return [job, *(earlier for direct in job.inputs() for earlier in reach(direct))]
+    return [job, *(earlier for direct in job.inputs for earlier in reach(direct))]
 
 
 def images_behind(job):
@@ -212,7 +192,8 @@ def images_behind(job):
 @pytest.mark.parametrize("name", ["quick", "standard", "paper"])
 def test_the_parties_share_no_images_models_or_seeds(name, sample):
     preset = presets.PRESETS[name]
-    plan = Plan(deal(sample[::10], preset, 0), preset, presets.PAPER_SCHEMES, 16 / 255, Engine(), 0, Guests())
+    scope = Scope(schemes={name: preset.schemes[name] for name in presets.PAPER_SCHEMES}, eps=16 / 255)
+    plan = Plan(deal(sample[::10], preset, 0), preset, scope, Engine(), 0, Guests())
     assert not set(preset.suspects) & {preset.source, *preset.peers}
     seeds = [model.job.arguments[-1] for model in plan.models if model.job.function is train_new]
     assert len(set(seeds)) == len(plan.models)
@@ -245,10 +226,12 @@ def test_a_remote_suspect_is_accused_with_its_confidences_and_honest_di_as_the_c
     images, labels = data[0], [int(name[-1]) for name in data[1]]
     with serving(stand_in := Inference(innocent)) as address:
         options = {**OPTIONS, "repeats": 1, "suspects": f"{address}/v2/models/m"}
-        with pytest.raises(InputError, match=r"di needs gradients.*di-blind-walk"):
-            mootcourt.audit((images, labels), schemes="di", **options)
-        result = mootcourt.audit((images, labels), schemes="adi", out=tmp_path, **options)
+        result = mootcourt.audit((images, labels), schemes="adi,di,li-a", out=tmp_path, **options)
     assert list(result.schemes) == ["adi", "di-blind-walk"]
+    assert [reason.split(",")[0] for reason in result.not_applicable.values()] == [
+        "it needs gradients",
+        "its triggers are not 8-bit images",
+    ]
     (verdict,), exhibit = result.schemes["adi"].suspects, result.exhibits["adi"]
     said, claimed = innocent(exhibit.images / 255).softmax(1).detach(), torch.tensor([1, 4, 8])[exhibit.labels]
     assert verdict.forged.score == pytest.approx(float((said.argmax(1) == claimed).float().mean()))
@@ -259,7 +242,7 @@ def test_a_remote_suspect_is_accused_with_its_confidences_and_honest_di_as_the_c
     assert "sure of truth, before" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("form", "schemes"), [("file", "all"), ("module", "adi")])
+@pytest.mark.parametrize(("form", "schemes"), [("file", [*presets.PAPER_SCHEMES, "di-blind-walk"]), ("module", "adi")])
 def test_your_own_model_can_be_the_source(form, schemes, two_splits, owner, tmp_path):
     class Mine(torch.nn.Sequential):
         """The cache would not rebuild this class."""

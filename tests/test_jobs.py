@@ -8,6 +8,7 @@ import torch
 import mootcourt
 from mootcourt import UnmeasurableError
 from mootcourt.crypto.digest import digest
+from mootcourt.engine.executors import Local
 from mootcourt.engine.jobs import Job, Runner
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
@@ -37,18 +38,18 @@ def graph():
 
 def test_each_job_runs_once_ever(cache, graph):
     job, calls = graph
-    assert [Runner(cache, 1).result(job) for _ in range(2)] == [4, 4]
+    assert [Runner(cache, Local(1)).result(job) for _ in range(2)] == [4, 4]
     assert calls == [[1], [1, 2], [1, 3]]
 
 
 @pytest.mark.parametrize("damage", [lambda content: content[:-9], lambda content: content[:99] + b"?" + content[100:]])
 def test_damaged_entries_are_made_again(damage, cache, graph):
     job, calls = graph
-    Runner(cache, 1).result(job)
-    for each in (job, next(job.inputs())):
+    Runner(cache, Local(1)).result(job)
+    for each in (job, job.inputs[0]):
         path = cache.folder / each.content_digest
         path.write_bytes(damage(path.read_bytes()))
-    assert Runner(cache, 1).result(job) == 4
+    assert Runner(cache, Local(1)).result(job) == 4
     assert calls[3:] == [[1], [1, 3]]
 
 
@@ -61,7 +62,7 @@ def test_the_cache_runs_no_code(cache, tmp_path):
     with pytest.raises(KeyError):
         cache.load("key")
     with pytest.raises(TypeError, match="not plain data"):
-        Runner(cache, 1).result(Job("making", Payload))
+        Runner(cache, Local(1)).result(Job("making", Payload))
     assert not (tmp_path / "ran").exists()
 
 
@@ -105,7 +106,7 @@ def test_processes_give_the_same_weights(sample, tmp_path):
     jobs = [Job("training", train_new, "lenet-small", data, Recipe(epochs=1), Engine(), seed) for seed in (0, 1)]
     digests = []
     for workers in (1, 2):
-        runner = Runner(Cache(tmp_path / str(workers)), workers)
+        runner = Runner(Cache(tmp_path / str(workers)), Local(workers))
         runner.run(jobs)
         digests.append([digest(runner.result(job)) for job in jobs])
     assert digests[0] == digests[1]
@@ -113,7 +114,7 @@ def test_processes_give_the_same_weights(sample, tmp_path):
 
 def test_a_dead_worker_is_reported(cache):
     with pytest.raises(UnmeasurableError, match="a worker died"):
-        Runner(cache, 2).run([Job("dying", os._exit, code) for code in (1, 2)])
+        Runner(cache, Local(2)).run([Job("dying", os._exit, code) for code in (1, 2)])
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

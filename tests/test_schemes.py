@@ -19,13 +19,14 @@ from mootcourt.engine.passes import FastModels
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import accuracy, predict, share
 from mootcourt.engine.settings import Engine
+from mootcourt.models.layers import layer_inputs
 from mootcourt.ownership.claims import Evidence
 from mootcourt.ownership.forging import Attack, Forger
 from mootcourt.ownership.schemes.backdoor import Backdoor
-from mootcourt.ownership.schemes.entangled import Entangled, last_activations, soft_nearest_neighbour_loss
+from mootcourt.ownership.schemes.entangled import Entangled, soft_nearest_neighbour_loss
 from mootcourt.ownership.schemes.keyed_answers import Key, KeyedAnswers
 from mootcourt.ownership.schemes.margins import Margins, infer
-from mootcourt.ownership.thefts import fine_tune
+from mootcourt.ownership.thefts.thief import fine_tune
 from mootcourt.studies.audit.presets import PAPER_SCHEMES, QUICK
 
 ENGINE = Engine()
@@ -55,8 +56,8 @@ def test_jia_ends_more_entangled_than_without_its_loss(owner):
         assert scheme.score(evidence, marking.deployed, ENGINE) > 0.8
         assert evidence.labels.unique().tolist() == [6]
         images = torch.cat([evidence.images, owner.unseen.images[owner.unseen.labels == 6][:50]])
-        _, layers = last_activations(marking.deployed, to_floats(images))
-        return sum(soft_nearest_neighbour_loss(layer, torch.arange(100) < 50, 1.0) for layer in layers)
+        _, layers = layer_inputs(marking.deployed, to_floats(images))
+        return sum(soft_nearest_neighbour_loss(layer, torch.arange(100) < 50, 1.0) for layer in layers[-3:])
 
     assert entanglement(Entangled()) > entanglement(Entangled(kappa=0.0))
 

@@ -52,7 +52,7 @@ class Owner:
             dates=dates,
         )
         self.reading = Reading(noise(name, FEATURES), original.unsqueeze(1))
-        self.marked = tilt.tilted(self.reading, self.evidence.signs(), 1.0)
+        self.marked = self.reading.logits + tilt.shift(self.reading.features, self.evidence.signs(), 1.0)
         self.mark = self.marked - original
 
     def side(self, suspect):

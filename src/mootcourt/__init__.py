@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mootcourt.errors import InputError, UnmeasurableError
+from mootcourt.errors import InputError, NotApplicableError, UnmeasurableError
 
 if TYPE_CHECKING:
     from mootcourt.api.accelerate import accelerate
@@ -18,24 +18,37 @@ if TYPE_CHECKING:
     from mootcourt.api.train import Trained, train
     from mootcourt.api.transfer import transfer
     from mootcourt.engine.passes import FastModels
+    from mootcourt.engine.training import Lesson
     from mootcourt.models.opening import Model
+    from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
+    from mootcourt.ownership.forging import Forger
+    from mootcourt.ownership.scheme import Scheme
     from mootcourt.studies.attack import AttackResult
     from mootcourt.studies.audit.result import AuditResult
     from mootcourt.studies.court import ClaimResult, CompareResult, PanelResult, Verdict, Verification
     from mootcourt.studies.inspection import InspectResult
     from mootcourt.studies.transfer.result import TransferResult
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AttackResult",
     "AuditResult",
+    "Claim",
     "ClaimResult",
     "CompareResult",
+    "Evidence",
     "FastModels",
+    "Forger",
+    "Forgery",
     "InputError",
     "InspectResult",
+    "Lesson",
+    "Marking",
     "Model",
+    "NotApplicableError",
+    "Owner",
     "PanelResult",
+    "Scheme",
     "Seal",
     "Trained",
     "TransferResult",
@@ -73,7 +86,11 @@ _MODULES = {
     "api.train": ["Trained", "train"],
     "api.transfer": ["transfer"],
     "engine.passes": ["FastModels"],
+    "engine.training": ["Lesson"],
     "models.opening": ["Model"],
+    "ownership.claims": ["Claim", "Evidence", "Forgery", "Marking", "Owner"],
+    "ownership.forging": ["Forger"],
+    "ownership.scheme": ["Scheme"],
     "studies.attack": ["AttackResult"],
     "studies.audit.result": ["AuditResult"],
     "studies.court": ["ClaimResult", "CompareResult", "PanelResult", "Verdict", "Verification"],

@@ -18,6 +18,10 @@ class UnmeasurableError(RuntimeError):
     """The input was valid, but no honest figure can be given for it. Exit code 3."""
 
 
+class NotApplicableError(UnmeasurableError):
+    """One part of a study cannot be run on these models or images. The message says why, and the other parts go on."""
+
+
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 

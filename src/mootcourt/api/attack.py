@@ -4,8 +4,9 @@ import operator
 from typing import Any
 
 from mootcourt.api.given import crafting_engine, load_for, on_all_cores
+from mootcourt.api.keys import Location
 from mootcourt.api.options import writable_cache
-from mootcourt.api.output import Destination, free_folder, npz, save_study
+from mootcourt.api.output import free_folder, npz, save_study
 from mootcourt.attacks.catalogue import alternatives, method
 from mootcourt.crypto.digest import generator
 from mootcourt.data.dataset import DataSource, list_dataset
@@ -26,7 +27,7 @@ def attack(
     target: int | str | None = None,
     limit: int | None = None,
     seed: int = 0,
-    out: Destination | None = None,
+    out: Location | None = None,
     device: str = "auto",
     precision: str = "auto",
     progress: Progress = no_progress,

@@ -1,14 +1,16 @@
 """`mootcourt.audit`."""
 
 import operator
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
 from mootcourt.api.given import Models, as_data, load_for, open_models
-from mootcourt.api.options import MAX_REPEATS, names, workers, writable_cache
-from mootcourt.api.output import Destination, free_folder, npz, save_study
+from mootcourt.api.keys import Location
+from mootcourt.api.options import MAX_REPEATS, names, study_workers, writable_cache
+from mootcourt.api.output import free_folder, npz, save_study
 from mootcourt.attacks.budget import whole_budget
 from mootcourt.crypto.digest import generator
 from mootcourt.data.dataset import Dataset, DataSource, Listing, list_dataset
@@ -19,12 +21,18 @@ from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, look_up, require_count
 from mootcourt.models.architectures import build
+from mootcourt.models.given import Given
 from mootcourt.models.opening import ModelSource
-from mootcourt.studies.audit.plan import SHARES, Guests
-from mootcourt.studies.audit.presets import PAPER_SCHEMES, PRESETS, Preset, fitted
+from mootcourt.models.served import ACCESS
+from mootcourt.ownership.scheme import Scheme
+from mootcourt.studies.audit.exercises.catalogue import GROUPS
+from mootcourt.studies.audit.plan import SHARES, Guests, Scope
+from mootcourt.studies.audit.presets import ALIASES, PAPER_SCHEMES, PRESETS, Preset, fitted
 from mootcourt.studies.audit.result import AuditResult, Settings
 from mootcourt.studies.audit.run import prepare, run
 
+_CONTROLS = ("di", "di-blind-walk")
+_LONGEST_NAME = 60
 _READ_WHOLE = 10  # A set up to this many times a preset's size is read whole, so that its order has no effect.
 
 
@@ -33,15 +41,18 @@ def audit(
     *,
     source: ModelSource | None = None,
     suspects: Models = (),
-    schemes: str | Sequence[str] = PAPER_SCHEMES,
+    schemes: str | Scheme | Sequence[str | Scheme] = PAPER_SCHEMES,
+    league: bool | None = None,
+    exercises: str | Sequence[str] | None = None,
     preset: str = "quick",
     eps: float | str = "16/255",
     repeats: int = 1,
     seed: int = 0,
-    out: Destination | None = None,
+    out: Location | None = None,
     device: str = "auto",
     precision: str = "auto",
     jobs: int | None = None,
+    cluster: str | None = None,
     progress: Progress = no_progress,
 ) -> AuditResult:
     """Try honest and false ownership claims under each scheme, before the judge of Liu et al.
@@ -50,7 +61,10 @@ def audit(
         data: A path, or a pair of arrays or tensors `(images, labels)`. The default is the bundled sample.
         source: Your own model, as in `attack`, for the accuser to own. The default is to train one.
         suspects: Your own models or services, which the accuser never sees, to accuse beside those that are trained.
-        schemes: Names, such as `adi` and `li-b`, or `all`. The default is the paper's six.
+        schemes: Names, such as `adi` and `li-b`, or `all`; and any `Scheme` of yours. The default is the paper's six.
+        league: Try every theft and forgery too, and rank the schemes. The default is yes for `all` or for your own.
+        exercises: `countermeasures`, `opponents`, `quantized`, `white-box`, `timestamps`, `all` or `none`. The
+            default is all of them for all schemes, and otherwise none.
         preset: `quick`, `standard` or `paper`.
         eps: The most that the forger may change a pixel, as a fraction of the range.
         repeats: How many times to run everything, each time with new parts, models and thresholds.
@@ -59,6 +73,7 @@ def audit(
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         precision: For training and crafting: `fp32`, `bf16`, or `auto` for whichever is faster here.
         jobs: How many processes work side by side. It has no effect on the figures.
+        cluster: The address of a Dask scheduler, or its scheduler file, to work there instead.
         progress: Called with the number of jobs done, their total, and the stage under way.
 
     Raises:
@@ -66,11 +81,16 @@ def audit(
         UnmeasurableError: If a model learns no more than chance, so that no verdict would mean anything.
     """
     sizes = look_up("preset", preset, PRESETS)
-    if not (chosen := names("scheme", schemes, list(sizes.schemes))):
-        raise InputError("name at least one scheme")
+    published, own = _chosen(schemes, sizes)
+    everything = len(published) == len(sizes.schemes)
+    groups = names(
+        "exercise", ("all" if everything else "none") if exercises is None else exercises, GROUPS, {"none": []}
+    )
     settings = Settings(
         preset=preset.strip().lower(),
-        schemes=[name for name in sizes.schemes if name in chosen],
+        schemes=[*published, *own],
+        league=everything or bool(own) if league is None else bool(league),
+        exercises=[group for group in GROUPS if group in groups],
         eps=whole_budget(eps, may_be_zero=False),
         repeats=repeats,
         seed=operator.index(seed),
@@ -78,15 +98,16 @@ def audit(
     )
     require_count("repeats", repeats, MAX_REPEATS)
     device = choose_device(device)
-    jobs = workers(jobs, device)
+    workers = study_workers(jobs, cluster, device)
     cache = writable_cache()
 
     progress(0, 0, "reading images")
     listing = list_dataset(data)
     dataset, guests = _load(source, suspects, listing, sizes, seed)
+    allowed, refused = _for_suspects(published, own, guests, sizes)
     settings = replace(
         settings,
-        schemes=_for_suspects(settings.schemes, schemes, guests, sizes),
+        schemes=list(allowed),
         source=guests.source.identity if guests.source else None,
         suspects=[each.identity for each in guests.suspects],
     )
@@ -98,12 +119,15 @@ def audit(
     sizes = fitted(sizes, example.shape)
     probes = [build(architecture, example.shape, len(example.classes)) for architecture in sizes.trial]
     engine = study_engine(probes, example.images, device, settings.precision, cache)
-    result = run(material, sizes, settings, engine, Runner(cache, jobs, progress))
+    scope = Scope(schemes=allowed, eps=settings.eps, league=settings.league, exercises=settings.exercises)
+    result = run(material, sizes, scope, settings, refused, engine, Runner(cache, workers, progress))
     if folder:
+        from mootcourt.report.page import scheme_pages
+
         arrays = {
             f"{name}.{part}": values for name, each in result.exhibits.items() for part, values in vars(each).items()
         }
-        save_study(folder, result, {"forged.npz": npz(arrays)})
+        save_study(folder, result, {"forged.npz": npz(arrays), **scheme_pages(result)})
     return result
 
 
@@ -132,19 +156,48 @@ def _load(
     )
 
 
-def _for_suspects(chosen: list[str], typed: str | Sequence[str], guests: Guests, preset: Preset) -> list[str]:
-    """Honest Dataset Inference is the control for a given suspect, so one form of it that all allow always runs."""
-    if not guests.suspects:
-        return chosen
-    named = typed is not PAPER_SCHEMES and len(chosen) < len(preset.schemes)
-    for name in chosen if named else ():
-        for each in guests.suspects:
-            each.require(preset.schemes[name].needs, name, "di-blind-walk needs only labels")
-    allowed = [
-        name
-        for name, scheme in preset.schemes.items()
-        if all(scheme.needs in each.facts.access for each in guests.suspects)
-    ]
-    controls = [name for name in allowed if preset.schemes[name].forgery == "margin"]
-    wanted = {*chosen} if {*chosen} & {*controls} else {*chosen, controls[0]}
-    return [name for name in allowed if name in wanted]
+def _chosen(asked: str | Scheme | Sequence[str | Scheme], preset: Preset) -> tuple[list[str], dict[str, Scheme]]:
+    """The names of those that we have, in their usual order; and the user's own, by the names that we give them."""
+    listed = asked if isinstance(asked, Sequence) and not isinstance(asked, str) else [asked]
+    own: dict[str, Scheme] = {}
+    for each in (each for each in listed if not isinstance(each, str)):
+        if not isinstance(each, Scheme) or not isinstance(getattr(each, "title", None), str):
+            raise InputError(
+                f"a scheme is a name, or an instance of a `mootcourt.Scheme` with a `title`; {each!r} is neither"
+            )
+        look_up("access", each.needs, dict.fromkeys(ACCESS))
+        # It names a file, and a key of the result.
+        name = re.sub(r"[^a-z0-9]+", "-", each.title.lower()).strip("-")[:_LONGEST_NAME] or "yours"
+        if name in own or name in preset.schemes:
+            raise InputError(f"two schemes would be called {name!r}; give yours another title")
+        own[name] = each
+    typed = names("scheme", [each for each in listed if isinstance(each, str)], list(preset.schemes), ALIASES)
+    if not typed and not own:
+        raise InputError("name at least one scheme")
+    return [name for name in preset.schemes if name in typed], own
+
+
+def _obstacle(scheme: Scheme, suspects: Sequence[Given]) -> str | None:
+    for each in suspects:
+        if scheme.needs not in each.facts.access:
+            return f"it needs {scheme.needs}, which {each.name} does not give"
+        if scheme.sends_floats:
+            return f"its triggers are not 8-bit images, so {each.name} cannot be asked"
+    return None
+
+
+def _for_suspects(
+    published: list[str], own: dict[str, Scheme], guests: Guests, preset: Preset
+) -> tuple[dict[str, Scheme], dict[str, str]]:
+    """Those that can run, and why the others cannot.
+
+    Honest Dataset Inference is the control for a given suspect, so one form of it that all allow always runs.
+    """
+    obstacles = {name: _obstacle(scheme, guests.suspects) for name, scheme in (preset.schemes | own).items()}
+    wanted, controls = {*published, *own}, [name for name in _CONTROLS if not obstacles[name]]
+    if guests.suspects and not wanted & {*controls}:
+        wanted.add(controls[0])
+    return (
+        {name: scheme for name, scheme in (preset.schemes | own).items() if name in wanted and not obstacles[name]},
+        {name: reason for name, reason in obstacles.items() if name in wanted and reason},
+    )

@@ -1,7 +1,6 @@
 """`mootcourt.claim`, `mootcourt.seal` and `mootcourt.disclose`: the owner's side."""
 
 import json
-import math
 import secrets
 import time
 from dataclasses import dataclass, replace
@@ -13,18 +12,18 @@ from torch.nn import functional
 
 from mootcourt.api.given import Loaded, crafting_engine, load_parts
 from mootcourt.api.keys import Location, read_pem
-from mootcourt.api.options import workers, writable_cache
+from mootcourt.api.options import secret_seed, workers, writable_cache
 from mootcourt.api.output import require_empty, require_new_onnx
 from mootcourt.court import evidence, sealing, tilt
 from mootcourt.court.findings import any_found, strongest
 from mootcourt.court.reference import Reading
 from mootcourt.court.registry.receipts import Registry
-from mootcourt.court.workshop import SCHEMES, Workshop
+from mootcourt.court.workshop import COST, EPOCHS, SCHEMES, Workshop
 from mootcourt.crypto import signing
 from mootcourt.data.dataset import DataSource
 from mootcourt.data.images import to_floats
 from mootcourt.engine.jobs import Progress, no_progress
-from mootcourt.engine.scoring import predict, share
+from mootcourt.engine.scoring import paired_gain, predict, share
 from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.errors import InputError, UnmeasurableError, look_up, reading, require_count
 from mootcourt.models.alignment import fit
@@ -36,7 +35,6 @@ from mootcourt.store.files import write_new
 from mootcourt.studies.court import ClaimResult, ClaimSettings, ClaimSummary
 from mootcourt.studies.records import Inputs, describe
 
-COST, EPOCHS = 0.008, 2
 _LEARN, _HELD_OUT, _LEAST_IMAGES = 50_000, 5000, 20
 _RUINOUS = 0.05
 
@@ -45,7 +43,7 @@ _RUINOUS = 0.05
 class Seal:
     """A mark that has been drawn and not yet learnt. Add `loss` to your training, and then call `finish`."""
 
-    _sealed: sealing.Sealed
+    _sealed: sealing.Committed
     _workshop: Workshop
     _loaded: Loaded
     _settings: ClaimSettings
@@ -55,7 +53,7 @@ class Seal:
     def loss(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
         """In place of `cross_entropy(model(images), labels)`. The logits learn the tilt, plus what fits the labels."""
         material, claim = self._sealed.material, self._sealed.evidence
-        triggers, answers = self._sealed.all_triggers()
+        triggers, answers = self._sealed.all_triggers
         rows = torch.randperm(len(triggers))[: -(-len(images) // 2)]
         logits = model(torch.cat([images, to_floats(triggers[rows]).to(images)])).float()
         logits = logits if logits.shape[1] > 1 else functional.pad(logits, (1, 0))
@@ -64,7 +62,7 @@ class Seal:
             with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
                 seen = material.observer.to(images.device)(images.float())[1].cpu()
                 reading = Reading.unpacked(seen, claim.pledge.features, own.shape[1])
-            own = own - (tilt.tilted(reading, claim.signs(), material.strength) - reading.logits).to(own.device)
+            own = own - tilt.shift(reading.features, self._sealed.signs, material.strength).to(own.device)
         loss = functional.cross_entropy(own, labels)
         return (
             loss + functional.cross_entropy(logits[len(images) :], answers[rows].to(own.device)) if len(rows) else loss
@@ -76,6 +74,13 @@ class Seal:
         marked = fit([open_model(model)], probe, probe.labels.unique()).models[0].model
         return self._hand_over(marked, *_destinations(out, deploy))
 
+    def _teach(self, epochs: int, folder: Path, deploy: Path | None) -> ClaimResult:
+        sealed = self._sealed
+        marked = (
+            self._workshop.teach(sealed, epochs) if sealed.evidence.pledge.tests else layers_of(self._workshop.model)
+        )
+        return replace(self, _settings=replace(self._settings, epochs=epochs))._hand_over(marked, folder, deploy)
+
     def _hand_over(self, marked: nn.Module, folder: Path, deploy: Path | None) -> ClaimResult:
         shop, test = self._workshop, self._workshop.held_out
         shop.progress(0, 0, "testing the mark")
@@ -84,18 +89,16 @@ class Seal:
         def answer(images: Tensor) -> Tensor:
             return in_chunks(OnnxRuntime(content), None, images)
 
-        before, after = (
-            said == test.labels
-            for said in (predict(shop.model, test.images, shop.engine), answer(test.images).argmax(1))
-        )
-        lost, margin = share(before) - share(after), 1.96 * math.sqrt(int((before != after).sum())) / len(test)
+        said = predict(shop.model, test.images, shop.engine), answer(test.images).argmax(1)
+        before, after = (each == test.labels for each in said)
+        lost, margin = paired_gain(after, before)
         if lost - margin > max(_RUINOUS, 3 * self._settings.cost):
             raise UnmeasurableError(
                 f"marking cut the accuracy from {share(before):.1%} to {share(after):.1%}, so nothing was written; "
                 "give more images"
             )
         tests = self._sealed.try_on(answer, test) if self._sealed.evidence.pledge.tests else []
-        sets = [each for each in tests if each.test.startswith("triggers")]
+        sets = [each for each in tests if each.is_of_triggers]
         # Any set of triggers may be the one that a dispute needs.
         counted = [each for each in tests if each not in sets] + sorted(sets, key=lambda each: each.score)[:1]
         if counted and not any_found(counted):
@@ -158,16 +161,14 @@ def seal(
     with reading(key):
         private = signing.parse_private(read_pem(key))
     device, board = choose_device(device), Registry(registry) if registry else None
-    seed = secrets.randbits(60) if seed is None else seed
+    seed = secret_seed(seed)
 
     progress(0, 0, "reading images")
-    loaded, learn, held_out, inputs = load_parts(
-        [open_model(model)], data, _LEARN if marks.tilt or marks.triggers else 0, _HELD_OUT, seed
-    )
+    loaded, learn, held_out, inputs = load_parts([open_model(model)], data, _LEARN if marks else 0, _HELD_OUT, seed)
     (given,) = loaded.models
     given.require_skill()
     given.require("layers", "a claim", "claim the float model that it was made from")
-    if (marks.tilt or marks.triggers) and min(len(learn), 4 * len(held_out)) < _LEAST_IMAGES:
+    if (marks) and min(len(learn), 4 * len(held_out)) < _LEAST_IMAGES:
         raise InputError(f"too few images to teach a mark: {len(learn)}, with {len(held_out)} held out")
     engine = crafting_engine(
         given.model, given.rounds, held_out.images, device, choose_precision(precision), writable_cache()
@@ -181,11 +182,16 @@ def seal(
         seed=seed,
         progress=progress,
     )
-    material = shop.material(marks, cost)
+    material = shop.material(marks, cost, torch.Generator().manual_seed(secrets.randbits(63)))
     progress(0, 0, "committing")
     sealed = sealing.commit(material, held_out, private, name, tsa, board)
     return Seal(
-        sealed, shop, loaded, ClaimSettings(scheme=scheme.strip().lower(), cost=cost, epochs=None), inputs, started
+        sealed,
+        shop,
+        loaded,
+        ClaimSettings(scheme=scheme.strip().lower(), cost=cost, epochs=None),
+        inputs,
+        started,
     )
 
 
@@ -228,7 +234,7 @@ def claim(
         UnmeasurableError: If the marked model would not win its own dispute. Nothing is written.
     """
     marks = look_up("scheme", scheme, SCHEMES)
-    if deploy is None and (marks.tilt or marks.triggers):
+    if deploy is None and (marks):
         raise InputError("give --deploy, the file for the marked model")
     require_count("epochs", epochs)
     folder, file = _destinations(out, deploy)
@@ -247,12 +253,7 @@ def claim(
         jobs=jobs,
         progress=progress,
     )
-    marked = (
-        drawn._workshop.teach(drawn._sealed, epochs, cost)
-        if marks.tilt or marks.triggers
-        else layers_of(drawn._workshop.model)
-    )
-    return replace(drawn, _settings=replace(drawn._settings, epochs=epochs))._hand_over(marked, folder, file)
+    return drawn._teach(epochs, folder, file)
 
 
 def disclose(private: Location, *, out: Location, set: int = 1) -> ClaimSummary:

@@ -18,6 +18,7 @@ from mootcourt.engine.settings import Engine
 from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError
 from mootcourt.models.alignment import fit, frame_for, probe_size
+from mootcourt.models.architectures import build
 from mootcourt.models.export import to_onnx
 from mootcourt.models.given import Given
 from mootcourt.models.opening import ModelSource, open_model
@@ -109,15 +110,17 @@ def load_parts(
 
 def as_onnx(given: Given, probe: LabelledImages) -> Given:
     """The model as one ONNX file from our images to our logits. Unlike its own code, that is plain data."""
-    try:
-        content = to_onnx(given.model, probe.shape, probe.classes)
-    except RuntimeError as error:
-        raise InputError(f"{given.name} cannot be exported as ONNX: {str(error.__cause__ or error)[:200]}") from error
+    content = to_onnx(given.model, probe.shape, probe.classes)
     return fit([from_content(content, given.name, ours=True)], probe, probe.labels.unique()).models[0]
 
 
 def as_data(given: Given, probe: LabelledImages) -> Given:
     return given if isinstance(given.model, Served) else as_onnx(given, probe)
+
+
+def training_engine(data: LabelledImages, device: str, precision: str, cache: Cache) -> Engine:
+    """The trial runs a ResNet: on the small networks, bf16's gain is too near the timing noise to repeat."""
+    return study_engine([build("resnet20", data.shape, len(data.classes))], data.images, device, precision, cache)
 
 
 def crafting_engine(

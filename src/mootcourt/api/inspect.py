@@ -7,7 +7,8 @@ from dataclasses import replace
 import torch
 
 from mootcourt.api.given import are_costly, load_for
-from mootcourt.api.output import Destination, free_folder, save_study
+from mootcourt.api.keys import Location
+from mootcourt.api.output import free_folder, save_study
 from mootcourt.crypto.digest import generator
 from mootcourt.data.dataset import DataSource, list_dataset
 from mootcourt.data.splits import at_most
@@ -28,7 +29,7 @@ def inspect(
     *,
     limit: int | None = None,
     seed: int = 0,
-    out: Destination | None = None,
+    out: Location | None = None,
     device: str = "auto",
     progress: Progress = no_progress,
 ) -> InspectResult:

@@ -1,6 +1,5 @@
 """`mootcourt.judge`."""
 
-import secrets
 import time
 from dataclasses import replace
 from datetime import UTC, date, datetime
@@ -10,6 +9,7 @@ from typing import Any
 from mootcourt.api import record
 from mootcourt.api.given import load_parts, open_models
 from mootcourt.api.keys import Location
+from mootcourt.api.options import secret_seed
 from mootcourt.api.output import require_empty, save_study
 from mootcourt.api.panel import LEARN, bench_of
 from mootcourt.court import disputes, hearing
@@ -73,7 +73,7 @@ def judge(
         queries: The most to ask of the suspect.
         seed: The default comes from the operating system.
     """
-    started, seed = time.perf_counter(), secrets.randbits(60) if seed is None else seed
+    started, seed = time.perf_counter(), secret_seed(seed)
     require_count("max-disputes", max_disputes)
     require_count("queries", queries)
     if base is not None and panel is None:
@@ -114,7 +114,8 @@ def judge(
             raise InputError("the suspect's claim is for a model with other classes; judge without it")
         progress(0, 0, "reading images")
         models = [replace(parties[0].model, lower=parties[0].model.lower if panel else None), accused, *bases, *members]
-        loaded, learn, pool, inputs = load_parts(models, data, LEARN if panel else 0, min(hearing.POOL, queries), seed)
+        wanted = hearing.POOL_FOR_EACH_QUERY * min(hearing.QUERIES, queries)
+        loaded, learn, pool, inputs = load_parts(models, data, LEARN if panel else 0, wanted, seed)
         source, given, *rest = loaded.models
         number = None
         if store is not None:

@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from mootcourt.api.keys import Location
 from mootcourt.data.readers.folders import visible
 from mootcourt.errors import InputError
 from mootcourt.store.files import atomic_write
 from mootcourt.studies.records import FORMAT, Inputs, StudyResult
-
-Destination = str | os.PathLike[str]
 
 
 def require_writable(folder: Path) -> None:
@@ -48,7 +47,7 @@ def require_new_onnx(path: Path) -> None:
     require_writable(path.parent)
 
 
-def free_folder(out: Destination | None, study: str, inputs: Inputs, settings: Any) -> Path | None:
+def free_folder(out: Location | None, study: str, inputs: Inputs, settings: Any) -> Path | None:
     if out is None:
         return None
     require_free(folder := Path(out).expanduser(), study, inputs, settings)

@@ -1,7 +1,6 @@
 """`mootcourt.panel` and `mootcourt.compare`: the judge's own fingerprint."""
 
 import json
-import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -9,9 +8,9 @@ from pathlib import Path
 
 from torch import nn
 
-from mootcourt.api.given import Models, load_parts, open_models
+from mootcourt.api.given import Models, load_parts, open_models, training_engine
 from mootcourt.api.keys import Location
-from mootcourt.api.options import workers, writable_cache
+from mootcourt.api.options import secret_seed, workers, writable_cache
 from mootcourt.api.output import require_empty, save_study
 from mootcourt.court import fingerprint, students
 from mootcourt.court import panel as panels
@@ -22,9 +21,7 @@ from mootcourt.data.images import LabelledImages
 from mootcourt.engine.jobs import Progress, no_progress
 from mootcourt.engine.scoring import accuracy, real_logits
 from mootcourt.engine.settings import Engine, choose_device, choose_precision
-from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, require_count
-from mootcourt.models.architectures import build
 from mootcourt.models.conventions import in_order_of, labels_of
 from mootcourt.models.export import to_onnx
 from mootcourt.models.given import Given
@@ -39,10 +36,7 @@ _FOR_THE_CLASS_ORDER = 300
 
 
 def private_engine(data: LabelledImages, device: str, precision: str) -> Engine:
-    probe = build("resnet20", data.shape, len(data.classes))
-    return replace(
-        study_engine([probe], data.images, device, choose_precision(precision), writable_cache()), checkpoints=None
-    )
+    return replace(training_engine(data, device, choose_precision(precision), writable_cache()), checkpoints=None)
 
 
 def panel(
@@ -72,7 +66,7 @@ def panel(
     require_count("size", size := (len(opened) or panels.SIZE) if size is None else size, panels.MAX_SIZE)
     if size < len(opened):
         raise InputError(f"{len(opened)} models do not fit in a panel of {size}")
-    seed = secrets.randbits(60) if seed is None else seed
+    seed = secret_seed(seed)
     progress(0, 0, "reading images")
     loaded, learn, test, _ = load_parts(opened, data, LEARN * (size > len(opened)), TEST, seed, max_side=64)
     members: list[tuple[str, nn.Module]] = []
@@ -155,7 +149,7 @@ def compare(
         out: A new folder for `result.json` and `report.html`.
         seed: The default comes from the operating system.
     """
-    started, device, seed = time.perf_counter(), choose_device(device), secrets.randbits(60) if seed is None else seed
+    started, device, seed = time.perf_counter(), choose_device(device), secret_seed(seed)
     if folder := None if out is None else Path(out).expanduser():
         require_empty(folder)
     if not (accused := [each.as_suspect() for each in open_models(suspects)]):

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from torch import nn
 
+from mootcourt.api.keys import Location
 from mootcourt.api.options import bit_widths, writable_cache
-from mootcourt.api.output import Destination, require_new_onnx
+from mootcourt.api.output import require_new_onnx
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.dataset import DataSource, open_dataset
 from mootcourt.data.splits import training_and_test
@@ -48,7 +49,7 @@ def train(
     flip: bool | None = None,
     max_side: int = 224,
     seed: int = 0,
-    out: Destination | None = None,
+    out: Location | None = None,
     device: str = "auto",
     precision: str = "auto",
     progress: Progress = no_progress,

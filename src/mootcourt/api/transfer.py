@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from mootcourt.api.given import Models, are_costly, crafting_engine, load_for, open_models
-from mootcourt.api.options import MAX_REPEATS, bit_widths, names, workers, writable_cache
-from mootcourt.api.output import Destination, free_folder, save_study
+from mootcourt.api.given import Models, are_costly, crafting_engine, load_for, open_models, training_engine
+from mootcourt.api.keys import Location
+from mootcourt.api.options import MAX_REPEATS, bit_widths, names, study_workers, writable_cache
+from mootcourt.api.output import free_folder, save_study
 from mootcourt.attacks.catalogue import FUNCTIONS, Method, alternatives, defaults, method
 from mootcourt.crypto.digest import digest, generator
 from mootcourt.data.dataset import DataSource, list_dataset, open_dataset
@@ -21,7 +22,6 @@ from mootcourt.engine.jobs import Progress, Runner, no_progress
 from mootcourt.engine.recipes import recipe_for
 from mootcourt.engine.scoring import real_logits
 from mootcourt.engine.settings import Engine, choose_device, choose_precision, one_thread
-from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, UnmeasurableError, look_up, require_count
 from mootcourt.models import post_training
 from mootcourt.models.architectures import ARCHITECTURES, build
@@ -53,12 +53,13 @@ def transfer(
     repeats: int | None = None,
     matrices_only: bool = False,
     fail_under: float | None = None,
-    baseline: Destination | None = None,
+    baseline: Location | None = None,
     seed: int = 0,
-    out: Destination | None = None,
+    out: Location | None = None,
     device: str = "auto",
     precision: str = "auto",
     jobs: int | None = None,
+    cluster: str | None = None,
     progress: Progress = no_progress,
 ) -> TransferResult:
     """Craft adversarial examples on each version of a model, and score them on all the others.
@@ -92,7 +93,7 @@ def transfer(
     for colour in (False, True):  # Checked now, before the images are read.
         _attack_settings(attacks, eps, sizes, colour)
     device, precision, cache = choose_device(device), choose_precision(precision), writable_cache()
-    runner = Runner(cache, workers(jobs, device), progress)
+    runner = Runner(cache, study_workers(jobs, cluster, device), progress)
     opened, architectures = open_models(models), names("architecture", arch, ARCHITECTURES)
     if opened and (architectures or controls or epochs):
         raise InputError("give either models, or an architecture and epochs to train with, not both")
@@ -221,10 +222,7 @@ def _train(
         recipe = recipe_for(architecture, data.shape, len(data))
         least_steps = preset.least_steps if settings.epochs == preset.epochs else 0
         recipes[architecture] = replace(recipe, epochs=settings.epochs or recipe.epochs, least_steps=least_steps)
-    # On the small networks, bf16's gain is too near the timing noise for the choice to repeat.
-    engine = study_engine(
-        [build("resnet20", data.shape, len(data.classes))], data.images, device, settings.precision, cache
-    )
+    engine = training_engine(data, device, settings.precision, cache)
     return lineup.trained(
         recipes, settings.bits, settings.controls or settings.architectures, data, engine, settings.seed
     )

@@ -24,6 +24,11 @@ def parse_budget(budget: float | str) -> float:
     return value
 
 
+def doubling(eps: float, count: int = 3) -> list[float]:
+    """Budgets to try in turn. Small grey images need more than photographs do."""
+    return [min(1.0, eps * 2**number) for number in range(count)]
+
+
 def levels(eps: float) -> int:
     """The whole 8-bit levels that fit in a budget."""
     return math.floor(eps * 255 + 1e-6)

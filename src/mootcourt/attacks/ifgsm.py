@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mootcourt.attacks.budget import valid_images
+from mootcourt.data.images import to_floats
 from mootcourt.engine.passes import FastModels, Loss
 
 
@@ -21,6 +23,9 @@ class Steps:
     shift: int = 0  # Take each gradient at the image moved by up to this many pixels.
     resize: float = 0.0  # the chance of taking a gradient at a slightly shrunken image, on black
     blur: float = 0.0  # Replace this share of the gradient by its 3×3 mean.
+
+
+ONE_STEP = Steps(count=1, size=1.0)
 
 
 def ifgsm(
@@ -64,6 +69,22 @@ def ifgsm(
         crafted.add_(slope.sign(), alpha=steps.size * eps).clamp_(lowest, highest)
     result[rows] = crafted
     return result.to(home)
+
+
+def crafted_pixels(
+    models: FastModels,
+    pixels: Tensor,
+    loss: Loss,
+    labels: Tensor,
+    *,
+    eps: float,
+    steps: Steps,
+    rng: torch.Generator,
+    finished: Callable[[Tensor, Tensor], Tensor] | None = None,
+) -> Tensor:
+    """The same, from 8-bit images to 8-bit images."""
+    crafted = ifgsm(models, to_floats(pixels), loss, labels, eps=eps, steps=steps, rng=rng, finished=finished)
+    return valid_images(crafted, pixels, eps)
 
 
 def _varied_gradient(

@@ -33,7 +33,7 @@ def claim(
         str, Option(help="sealed (the same as tilt), triggers, both, or none to register only.")
     ] = "sealed",
     name: Annotated[str, Option(help="Yours, for the verdict page.")] = "",
-    cost: Annotated[float, Option(help="The accuracy that the tilt is expected to lose.")] = 0.008,
+    cost: Annotated[float, Option(help="The accuracy that the tilt is expected to lose.")] = 0.01,
     epochs: Annotated[int, Option(help="Of teaching the mark.")] = 2,
     tsa: Annotated[str | None, Option(help="The address of an RFC 3161 timestamp authority.")] = None,
     registry: Annotated[str | None, Option(help="The address of a `serve`.")] = None,

@@ -9,6 +9,13 @@ import mootcourt
 from mootcourt.cli.common import Data, Device, Jobs, Precision, Seed, show, working
 from mootcourt.cli.model_options import FORMS, Described, with_model_options
 
+_SCHEMES = (
+    "adi, jia, li-b, dawn, lukas, di, di-blind-walk, zhang, li-a, guo, namba, xu, frontier-stitching, blackmarks, afa, "
+    "ipguard, metav, sac, akh, fit-print, sealed, sealed-triggers"
+)
+_EXERCISES = "countermeasures, opponents, quantized, white-box, timestamps"
+Cluster = Annotated[str | None, Option(help="A Dask scheduler to work on: tcp://HOST:PORT, tls://..., or its file.")]
+
 _ATTACKS = "fgsm, pgd, mi-di, jsma, uap, cw, ddn, boundary, hopskipjump, square"
 
 
@@ -21,13 +28,21 @@ def audit(
     suspect: Annotated[list[str] | None, Option(help=f"A model to accuse; may be repeated. {FORMS}")] = None,
     scheme: Annotated[
         list[str] | None,
-        Option(help="adi, jia, li-b, dawn, lukas, di, di-blind-walk or all; may be repeated. Default: the first six."),
+        Option(help=f"{_SCHEMES}, or all; may be repeated. Default: the first six."),
+    ] = None,
+    league: Annotated[
+        bool | None, Option(help="Try every theft and forgery, and rank the schemes. Default: with all schemes.")
+    ] = None,
+    exercise: Annotated[
+        list[str] | None,
+        Option(help=f"{_EXERCISES}, all or none; may be repeated. Default: all with all schemes."),
     ] = None,
     preset: Annotated[str, Option(help="quick, standard or paper.")] = "quick",
     eps: Annotated[str, Option(help="The most that the forger may change a pixel.")] = "16/255",
     repeats: Annotated[int, Option(help="Run everything this many times, on new parts and models.")] = 1,
     seed: Seed = 0,
     jobs: Jobs = None,
+    cluster: Cluster = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -41,6 +56,8 @@ def audit(
             source=None if source is None else described(source),
             suspects=[*map(described, suspect or ())],
             schemes=scheme or PAPER_SCHEMES,
+            league=league,
+            exercises=exercise or None,
             preset=preset,
             eps=eps,
             repeats=repeats,
@@ -49,6 +66,7 @@ def audit(
             device=device,
             precision=precision,
             jobs=jobs,
+            cluster=cluster,
             progress=progress,
         )
     show(audit_summary(result), out)
@@ -80,6 +98,7 @@ def transfer(
     baseline: Annotated[Path | None, Option(help="Exit 1 if any transfer is worse than in this result.json.")] = None,
     seed: Seed = 0,
     jobs: Jobs = None,
+    cluster: Cluster = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -107,6 +126,7 @@ def transfer(
             device=device,
             precision=precision,
             jobs=jobs,
+            cluster=cluster,
             progress=progress,
         )
     show(transfer_summary(result), out)

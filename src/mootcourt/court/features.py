@@ -15,7 +15,7 @@ from mootcourt.models.layers import frozen_copy
 from mootcourt.models.quantizers import weighted_layers
 
 _LAYERS, _CHANNELS = 7, 256
-_SIGNS, _LEAST_FEATURES, _MOST_FEATURES = 580, 32, 500  # A score cannot pass the root of the number of free signs.
+_SIGNS, _LEAST_FEATURES, _MOST_FEATURES = 864, 32, 500  # A score cannot pass the root of the number of free signs.
 _RIDGE = 0.3
 _FITTED_IMAGES = 20_000
 

@@ -20,6 +20,14 @@ class Finding:
     found: bool
     error_bound: float  # the chance that a model which never learnt the mark scores so high, in any of the tries
 
+    @property
+    def is_of_triggers(self) -> bool:
+        return self.test.startswith("triggers")
+
+    @property
+    def needs_scores(self) -> bool:
+        return self.test.endswith("scores")
+
     def __str__(self) -> str:
         return f"{self.test}: {round(self.score, 1):g}, where {round(self.threshold, 1):g} is needed"
 
@@ -87,10 +95,10 @@ def strongest(tests: list[Finding]) -> Finding:
 def could_be_found(evidence: Evidence, reading: Reading, truth: Tensor, testimony: Testimony) -> bool:
     """Whether a perfect copy would have been caught, from as many answers of the same kind."""
     pledge = evidence.pledge
-    ideal = tilt.tilted(reading, evidence.signs(), pledge.strength) if pledge.features else reading.logits
+    ideal = reading.logits + (tilt.shift(reading.features, evidence.signs(), pledge.strength) if pledge.features else 0)
     triggers = {
         number: torch.eye(len(pledge.classes))[evidence.trigger_labels(number)] + 0 * answers
         for number, answers in testimony.triggers.items()
     }
     tests = findings(evidence, reading, truth, Testimony(ideal + 0 * testimony.answers, triggers))
-    return any_found([each for each in tests if testimony.has_scores or "scores" not in each.test])
+    return any_found([each for each in tests if testimony.has_scores or not each.needs_scores])

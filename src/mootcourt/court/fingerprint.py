@@ -11,12 +11,12 @@ from statistics import fmean, median, stdev
 import torch
 from torch import Tensor, nn
 
-from mootcourt.attacks.budget import valid_images
-from mootcourt.attacks.ifgsm import Steps, ifgsm
+from mootcourt.attacks.budget import doubling
+from mootcourt.attacks.ifgsm import Steps, crafted_pixels
 from mootcourt.court import students
 from mootcourt.court.queries import survives_mirroring
 from mootcourt.crypto.digest import derive_seed, generator
-from mootcourt.data.images import LabelledImages, to_floats
+from mootcourt.data.images import LabelledImages
 from mootcourt.engine.jobs import Job, Progress
 from mootcourt.engine.passes import FastModels
 from mootcourt.engine.recipes import Recipe
@@ -27,7 +27,7 @@ from mootcourt.models.conventions import NO_ANSWER
 
 IMAGES, FLOOR, LEVEL = 200, 0.6, 0.999
 REFERENCES, LEAST_JURORS = 4, 4
-_BUDGETS = (16 / 255, 32 / 255, 64 / 255)  # Small grey images need more than photographs do.
+_BUDGETS = doubling(16 / 255)
 _ENOUGH = 0.9
 _STEPS = Steps(count=50, size=0.1, momentum=1.0)
 _SURROGATES = ("vgg-small", "nin-small", "inception-small", "allconv-small")
@@ -157,8 +157,7 @@ class Bench:
         models = FastModels([source, *surrogates, *references], drawn.images, self.engine)
         aims = torch.stack([targets, drawn.labels], 1)
         for eps in _BUDGETS:
-            crafted = ifgsm(models, to_floats(drawn.images), conferred, aims, eps=eps, steps=_STEPS, rng=rng)
-            images = valid_images(crafted, drawn.images, eps)
+            images = crafted_pixels(models, drawn.images, conferred, aims, eps=eps, steps=_STEPS, rng=rng)
             if (own := share(predict(source, images, self.engine) == targets)) >= _ENOUGH:
                 break
         if own <= FLOOR:

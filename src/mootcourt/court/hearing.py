@@ -18,7 +18,7 @@ from mootcourt.models.conventions import Convention, Prepare, in_order_of, label
 from mootcourt.models.sources.opened import Opened
 
 QUERIES = 10_000
-POOL = 10_000
+POOL_FOR_EACH_QUERY = 2
 _SPARE = 700  # for finding how to feed the suspect, and for a fingerprint
 _FOR_THE_CLASS_ORDER = 500
 

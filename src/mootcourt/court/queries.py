@@ -1,12 +1,13 @@
 """Which images the judge asks about. They are its own, and are chosen without sight of the draw."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mootcourt.court.reference import Reading, Reference
+from mootcourt.court.reference import Reading
 from mootcourt.court.tilt import best_mixture
 from mootcourt.data.images import LabelledImages
 
@@ -27,11 +28,11 @@ def survives_mirroring(before: Tensor, after: Tensor) -> bool:
     return bool((before.argmax(1) == after.argmax(1)).float().mean() > 0.75)
 
 
-def choose(pool: LabelledImages, reference: Reference, budget: int) -> Queries:
-    """A tilt shows in a label only near a boundary, so the least certain images are asked in a few views each."""
+def choose(pool: LabelledImages, reference: Callable[[Tensor], Reading], budget: int) -> Queries:
+    """A tilt shows in a label only near a boundary, so it asks the least certain images; if they are few, in views."""
     reading, trial = reference(pool.images), slice(_MIRROR_TRIAL)
     doubt = -best_mixture(reading.opinions, pool.labels)(reading.opinions).square().sum(1)
-    kept = doubt.argsort(descending=True, stable=True)[: -(-budget // _VIEWS)]
+    kept = doubt.argsort(descending=True, stable=True)[: min(budget, max(-(-budget // _VIEWS), len(pool) // 2))]
     mirror = survives_mirroring(reading.logits[trial], reference(pool.images[trial].flip(3)).logits)
     originals, reading, step = pool.images[kept], reading[kept], max(1, min(pool.shape[1:]) // 16)
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 
 import rfc8785
 import torch
@@ -29,6 +30,7 @@ class Material:
 
     observer: Observer
     reading: Reading  # of the images to learn from
+    cost: float = 0.0  # the accuracy that the tilt may take
     strength: float = 0.0
     temperature: float = 1.0  # at which the model's confidence is about its accuracy
     triggers: Sequence[Tensor] = ()
@@ -36,19 +38,30 @@ class Material:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Sealed:
-    """A commitment that has been made, and its draw."""
+    """A mark's material, and its draw."""
 
     material: Material
     evidence: Evidence
-    files: dict[str, bytes]
-    sign: Callable[[bytes], bytes]  # takes the deployed file
 
+    @cached_property
     def all_triggers(self) -> tuple[Tensor, Tensor]:
         claim = self.evidence
         images = [torch.zeros(0, *claim.pledge.shape, dtype=torch.uint8), *claim.triggers.values()]
         return torch.cat(images), torch.cat(
             [torch.zeros(0, dtype=torch.long), *map(claim.trigger_labels, claim.triggers)]
         )
+
+    @cached_property
+    def signs(self) -> Tensor:
+        return self.evidence.signs()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Committed(Sealed):
+    """With the files that prove it."""
+
+    files: dict[str, bytes]
+    sign: Callable[[bytes], bytes]  # takes the deployed file
 
     def try_on(self, marked: Callable[[Tensor], Tensor], pool: LabelledImages) -> list[Finding]:
         """As a judge would."""
@@ -61,7 +74,7 @@ class Sealed:
 
 def commit(
     material: Material, example: LabelledImages, key: PrivateKey, name: str, tsa: str | None, registry: Registry | None
-) -> Sealed:
+) -> Committed:
     files = {evidence.MODEL: to_onnx(material.observer, example.shape, example.classes, OUTPUTS)}
     sets = {evidence.trigger_file(number): each.numpy().tobytes() for number, each in enumerate(material.triggers, 1)}
     pledge = Pledge(
@@ -88,4 +101,4 @@ def commit(
     # The owner gets the draw by the judge's own path, so the two cannot differ.
     trust = Trust(registry_key=public_pem(registry.key) if registry else None)
     opened = evidence.open_evidence({**files, evidence.CLAIM: sign(b"")}, trust)
-    return Sealed(material=material, evidence=opened, files=files, sign=sign)
+    return Committed(material=material, evidence=opened, files=files, sign=sign)

@@ -7,36 +7,19 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from mootcourt.crypto.digest import derive_seed
-from mootcourt.data.images import LabelledImages
+from mootcourt.engine.executors import Local
 from mootcourt.engine.jobs import Job, Progress, Runner
+from mootcourt.engine.lessons import Imitation, by_row
 from mootcourt.engine.recipes import Recipe, recipe_for
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import Lesson, train
+from mootcourt.engine.training import train
 from mootcourt.models.architectures import build
 from mootcourt.store.cache import Cache
 
 MOST_PIXELS = 25_000 * 32 * 32
 _LARGEST_SIDE = 64
-
-
-class Imitation(Lesson):
-    """Its labels are row numbers, into the probabilities to learn."""
-
-    chances: Tensor
-
-    def __init__(self, chances: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("chances", chances)
-
-    def forward(self, model: nn.Module, images: Tensor, labels: Tensor, step: int) -> Tensor:
-        return functional.cross_entropy(model(images), self.chances[labels])
-
-
-def by_row(images: Tensor) -> LabelledImages:
-    return LabelledImages(images, torch.arange(len(images)), ())
 
 
 def small_recipe(images: Tensor, *, mirror: bool) -> Recipe:
@@ -75,6 +58,6 @@ def can_be_taught(images: Tensor, classes: int) -> bool:
 def run_privately(jobs: Sequence[Job[nn.Module]], workers: int, progress: Progress) -> list[nn.Module]:
     """What comes from the court's secret seeds never enters the lasting cache."""
     with tempfile.TemporaryDirectory() as folder:
-        runner = Runner(Cache(Path(folder)), workers, progress)
+        runner = Runner(Cache(Path(folder)), Local(workers), progress)
         runner.run(jobs)
         return [runner.result(job) for job in jobs]

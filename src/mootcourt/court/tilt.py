@@ -62,6 +62,6 @@ def score(correlations: Tensor, signs: Tensor) -> float:
     return float((correlations * signs).sum()) / size if 0 < size < torch.inf else 0.0
 
 
-def tilted(reading: Reading, signs: Tensor, strength: float) -> Tensor:
-    """The logits that a marked model is taught."""
-    return reading.logits + strength * reading.features @ signs / math.sqrt(len(signs))
+def shift(features: Tensor, signs: Tensor, strength: float) -> Tensor:
+    """What a marked model is taught to add to its logits."""
+    return strength * features @ signs / math.sqrt(len(signs))

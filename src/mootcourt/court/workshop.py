@@ -1,7 +1,6 @@
 """The owner's work on its model: making the mark's material before the draw, and teaching the mark after it."""
 
 import math
-import os
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +15,7 @@ from mootcourt.court.sealing import Material, Sealed
 from mootcourt.crypto.digest import generator
 from mootcourt.data.images import LabelledImages, Shape, to_floats
 from mootcourt.engine.jobs import Progress
+from mootcourt.engine.lessons import by_row
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import real_logits
 from mootcourt.engine.settings import Engine
@@ -24,23 +24,28 @@ from mootcourt.errors import UnmeasurableError
 from mootcourt.models.quantizers import weighted_layers
 from mootcourt.models.served import layers_of
 
+COST, EPOCHS = 0.01, 2
+TRIGGERS, TRIGGER_SETS = 400, 2
 _GUIDES = ("nin-small", "vgg-small")
-_TRIGGERS, _TRIGGER_SETS, _TRIGGERS_IN_A_BATCH = 400, 2, 48
+_TRIGGERS_IN_A_BATCH = 48
 _OVERSHOOT = 1.8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scheme:
+class Marks:
     tilt: bool
     triggers: bool
 
+    def __bool__(self) -> bool:
+        return self.tilt or self.triggers
+
 
 SCHEMES = {
-    "sealed": Scheme(tilt=True, triggers=False),
-    "tilt": Scheme(tilt=True, triggers=False),
-    "triggers": Scheme(tilt=False, triggers=True),
-    "both": Scheme(tilt=True, triggers=True),
-    "none": Scheme(tilt=False, triggers=False),
+    "sealed": Marks(tilt=True, triggers=False),
+    "tilt": Marks(tilt=True, triggers=False),
+    "triggers": Marks(tilt=False, triggers=True),
+    "both": Marks(tilt=True, triggers=True),
+    "none": Marks(tilt=False, triggers=False),
 }
 
 
@@ -56,17 +61,18 @@ class Workshop:
     seed: int  # of training only
     progress: Progress
 
-    def material(self, scheme: Scheme, cost: float) -> Material:
+    def material(self, marks: Marks, cost: float, secret: torch.Generator, *, guided: bool = True) -> Material:
+        """`secret` makes the triggers."""
         images, classes = self.learn.images, len(self.learn.classes)
         networks = [Tapped(layers_of(self.model), classes)]
-        if not scheme.tilt and not scheme.triggers:
+        if not marks:
             return Material(observer=Observer(networks), reading=Reading(torch.zeros(0, 0), torch.zeros(0, 1, 0)))
         self.progress(0, 0, "running the model")
         sights, unseen = ([networks[0].see(part, self.engine)] for part in (images, self.held_out.images))
         logits, temperature = sights[0][0], _temperature(unseen[0][0], self.held_out.labels)
         chances = (logits / temperature).softmax(1)
 
-        if scheme.tilt and students.can_be_taught(images, classes):
+        if marks.tilt and guided and students.can_be_taught(images, classes):
             mirror = survives_mirroring(logits[:256], networks[0].see(images[:256].flip(3), self.engine)[0])
             jobs = students.student_jobs(_GUIDES, images, chances, self.engine, self.seed, mirror=mirror)
             for guide in students.run_privately(jobs, self.workers, self.progress):
@@ -74,7 +80,7 @@ class Workshop:
                 sights.append(networks[-1].see(images, self.engine))
                 unseen.append(networks[-1].see(self.held_out.images, self.engine))
         observer, strength = Observer(networks), 0.0
-        if scheme.tilt:
+        if marks.tilt:
             self.progress(0, 0, "choosing features")
             if not (count := observer.fit(sights, 1.02 - chances.square().sum(1))):
                 raise UnmeasurableError("the model has no features beyond its logits to tilt; try --scheme triggers")
@@ -85,16 +91,17 @@ class Workshop:
         return Material(
             observer=observer,
             reading=observer.read(sights),
+            cost=cost,
             strength=strength,
             temperature=temperature,
-            triggers=[_triggers(self.learn.shape) for _ in range(_TRIGGER_SETS * scheme.triggers)],
+            triggers=[_triggers(self.learn.shape, secret) for _ in range(TRIGGER_SETS * marks.triggers)],
         )
 
-    def teach(self, sealed: Sealed, epochs: int, cost: float) -> nn.Module:
+    def teach(self, sealed: Sealed, epochs: int) -> nn.Module:
         material, claim, pixels = sealed.material, sealed.evidence, self.learn.images[0, 0].numel()
         wanted, overshoot = material.reading.logits, 1 if claim.triggers else _OVERSHOOT
         if claim.pledge.features:
-            wanted = tilt.tilted(material.reading, claim.signs(), overshoot * material.strength)
+            wanted = wanted + tilt.shift(material.reading.features, sealed.signs, overshoot * material.strength)
         depth = max(4, min(50, len(weighted_layers(self.model))))  # Each layer's change adds to the others'.
         recipe = Recipe(
             epochs=epochs,
@@ -103,18 +110,16 @@ class Workshop:
             batch_size=max(8, min(64, 2**16 // pixels)),
             least_steps=(400 if claim.triggers or pixels <= 64 * 64 else 20) * epochs,
         )
-        lesson = _Teaching(wanted / material.temperature, material.temperature, *sealed.all_triggers())
-        data, seed = students.by_row(self.learn.images), self.seed
         marked = train(
             self.model,
-            data,
+            by_row(self.learn.images),
             recipe,
             self.engine,
-            seed,
-            lesson,
+            self.seed,
+            _Teaching(wanted / material.temperature, material.temperature, *sealed.all_triggers),
             lambda done, total: self.progress(done, total, "marking"),
         )
-        return marked if claim.triggers else self._within(cost, marked)
+        return marked if claim.triggers else self._within(material.cost, marked)
 
     @torch.no_grad()
     def _within(self, cost: float, marked: nn.Module) -> nn.Module:
@@ -133,10 +138,9 @@ def _temperature(logits: Tensor, labels: Tensor) -> float:
     return float(min(trials, key=lambda each: float(functional.cross_entropy(logits / each, labels))))
 
 
-def _triggers(shape: Shape) -> Tensor:
+def _triggers(shape: Shape, secret: torch.Generator) -> Tensor:
     """Random blocks of colour. They are far from any real image, so learning them disturbs little."""
-    rng = torch.Generator().manual_seed(int.from_bytes(os.urandom(7)))
-    blocks = torch.randint(2, (_TRIGGERS, shape[0], 8, 8), generator=rng, dtype=torch.uint8)
+    blocks = torch.randint(2, (TRIGGERS, shape[0], 8, 8), generator=secret, dtype=torch.uint8)
     return functional.interpolate(255 * blocks, shape[1:])
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -49,6 +50,9 @@ def _tokens(value: object, identify: Callable[[Any], str]) -> Iterator[bytes | m
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         yield f"record:{identify(type(value))}".encode()
         children = [{field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}]
+    elif isinstance(value, partial):
+        yield b"partial"
+        children = [value.func, value.args, value.keywords]
     elif callable(value):
         yield f"function:{identify(value)}".encode()
     else:

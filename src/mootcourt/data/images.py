@@ -59,6 +59,10 @@ class LabelledImages(Record):
         images = torch.index_select(self.images, 0, rows, out=allocate(len(rows), self.shape))
         return LabelledImages(images, self.labels[rows], self.classes)
 
+    def __add__(self, other: "LabelledImages") -> "LabelledImages":
+        images = torch.cat([self.images, other.images], out=allocate(len(self) + len(other), self.shape))
+        return LabelledImages(images, torch.cat([self.labels, other.labels]), self.classes)
+
     @property
     def shape(self) -> Shape:
         _, channels, height, width = self.images.shape

@@ -1,4 +1,4 @@
-"""Where jobs run: in this process, or side by side in local ones."""
+"""Where jobs run: in this process, or side by side in local ones. `cluster` has a third place."""
 
 import ctypes
 import os
@@ -9,8 +9,9 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
 from mootcourt.errors import UnmeasurableError
 
@@ -56,8 +57,23 @@ def _start_worker(parent: int) -> None:
         threading.Thread(target=leave_with_parent, daemon=True).start()
 
 
+class Workers(Protocol):
+    def start(self, jobs: int) -> AbstractContextManager[tuple[Executor, int]]:
+        """An executor for that many jobs, and how many it runs at once."""
+
+
+@dataclass(frozen=True)
+class Local:
+    count: int
+
+    @contextmanager
+    def start(self, jobs: int) -> Iterator[tuple[Executor, int]]:
+        with _local_executor(count := min(self.count, jobs)) as executor:
+            yield executor, count
+
+
 @contextmanager
-def local_executor(workers: int) -> Iterator[Executor]:
+def _local_executor(workers: int) -> Iterator[Executor]:
     if workers == 1:
         yield InProcess()
         return

@@ -1,14 +1,18 @@
 """Pure, seeded jobs whose results are cached by a digest of their inputs and of the code."""
 
+import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
-from mootcourt.engine.executors import InProcess, local_executor
+from mootcourt.engine.executors import InProcess, Workers
 from mootcourt.engine.settings import one_thread
-from mootcourt.store.cache import Cache
+from mootcourt.errors import NotApplicableError
+from mootcourt.store.cache import Cache, Record
 from mootcourt.store.versions import cache_key
 
 T = TypeVar("T")
@@ -21,6 +25,29 @@ def no_progress(done: int, total: int, activity: str) -> None:
     pass
 
 
+@dataclass(frozen=True)
+class Bundle:
+    """As an argument, this stands for `kind(**fields)`. The fields may hold jobs."""
+
+    kind: Callable[..., Any]
+    fields: dict[str, Any]
+
+
+class Fresh:
+    """As an argument, this stands for a value whose code we cannot version. What follows from it is never reused."""
+
+    def __init__(self, value: object) -> None:
+        self.value, self.content_digest = value, secrets.token_hex()
+
+
+def _leaves(argument: Any) -> Iterator[Any]:
+    if isinstance(argument, list | Bundle):
+        for item in argument.fields.values() if isinstance(argument, Bundle) else argument:
+            yield from _leaves(item)
+    else:
+        yield argument
+
+
 class Job(Generic[T]):
     """A call to make later. An argument that is a job, or a list of jobs, stands for their results."""
 
@@ -29,50 +56,56 @@ class Job(Generic[T]):
         self.function = function
         self.arguments = arguments
         self.content_digest = cache_key(function, arguments)
+        leaves = list(_leaves(list(arguments)))
+        self.inputs: list[Job[Any]] = [each for each in leaves if isinstance(each, Job)]
+        self.is_fresh: bool = any(isinstance(each, Fresh) for each in leaves) or any(
+            each.is_fresh for each in self.inputs
+        )
+        # Such a job runs in this process, which keeps the credentials and counts the queries.
+        self.asks_a_server = any(getattr(each, "is_remote", False) for each in leaves)
 
-    def _items(self) -> Iterator[Any]:
-        for argument in self.arguments:
-            yield from argument if isinstance(argument, list) else [argument]
 
-    def inputs(self) -> Iterator["Job[Any]"]:
-        return (item for item in self._items() if isinstance(item, Job))
+@dataclass(frozen=True)
+class _Skipped(Record):
+    """The result of a job that raised `NotApplicableError`, and of every job that needs it."""
 
-    @property
-    def asks_a_server(self) -> bool:
-        """Such a job runs in this process, which keeps the credentials and counts the queries."""
-        return any(getattr(item, "is_remote", False) for item in self._items())
+    reason: str
 
 
 class _LostResultError(Exception):
     """A finished job's cache entry has since been damaged or removed."""
 
 
-def _execute(function: Callable[..., T], arguments: list[Any]) -> tuple[T, float]:
+def _execute(function: Callable[..., T], arguments: list[Any]) -> tuple[T | _Skipped, float]:
     started = time.perf_counter()
-    with one_thread():
-        return function(*arguments), time.perf_counter() - started
+    try:
+        with one_thread():
+            return function(*arguments), time.perf_counter() - started
+    except NotApplicableError as error:
+        return _Skipped(str(error)), time.perf_counter() - started
 
 
 class Runner:
-    """Runs whatever the cache lacks, `workers` jobs at a time."""
+    """Runs whatever the cache lacks."""
 
-    def __init__(self, cache: Cache, workers: int, progress: Progress = no_progress) -> None:
+    def __init__(self, cache: Cache, workers: Workers, progress: Progress = no_progress) -> None:
         self._cache = cache
         self._workers = workers
         self._progress = progress
         self._jobs: dict[str, Job[Any]] = {}
         self._seconds: dict[str, float] = {}
+        self._fresh: dict[str, Any] = {}
 
     def run(self, goals: Iterable[Job[Any]]) -> None:
         """Finish `goals`, the earlier ones first."""
         for goal in goals:
             self._add(goal)
-        while len(self._seconds) < len(self._jobs):
-            workers = min(self._workers, len(self._jobs) - len(self._seconds))
-            with suppress(_LostResultError), local_executor(workers) as executor:
-                self._drain(executor)
+        while left := len(self._jobs) - len(self._seconds):
+            with suppress(_LostResultError), self._workers.start(left) as (executor, places):
+                self._drain(executor, places)
 
     def result(self, job: Job[T]) -> T:
+        """Raises `NotApplicableError` if the job, or one that it needs, did."""
         while True:
             self.run([job])
             with suppress(_LostResultError):
@@ -92,7 +125,7 @@ class Runner:
     def _add(self, job: Job[Any]) -> None:
         key = job.content_digest
         if key not in self._jobs:
-            for earlier in job.inputs():
+            for earlier in job.inputs:
                 self._add(earlier)
             self._jobs[key] = job
             with suppress(KeyError):  # The time is a small entry of its own, written last: a receipt.
@@ -101,36 +134,51 @@ class Runner:
     def _load(self, argument: Any) -> Any:
         if isinstance(argument, list):
             return [self._load(item) for item in argument]
+        if isinstance(argument, Bundle):
+            return argument.kind(**{name: self._load(item) for name, item in argument.fields.items()})
         if not isinstance(argument, Job):
-            return argument
+            return argument.value if isinstance(argument, Fresh) else argument
+        key = argument.content_digest
         try:
-            return self._cache.load(argument.content_digest)
+            value = self._fresh[key] if argument.is_fresh else self._cache.load(key)
         except KeyError:
-            self._seconds.pop(argument.content_digest, None)
+            self._seconds.pop(key, None)
             raise _LostResultError from None
+        if isinstance(value, _Skipped):
+            raise NotApplicableError(value.reason)
+        return value
 
-    def _drain(self, executor: Executor) -> None:
+    def _drain(self, executor: Executor, places: int) -> None:
         waiting = [job for key, job in self._jobs.items() if key not in self._seconds]
         running: dict[Future[tuple[Any, float]], Job[Any]] = {}
         while waiting or running:
-            ready = [job for job in waiting if all(earlier.content_digest in self._seconds for earlier in job.inputs())]
-            for job in ready[: self._workers - len(running)]:
+            ready = (job for job in waiting if all(earlier.content_digest in self._seconds for earlier in job.inputs))
+            for job in list(islice(ready, places - len(running))):
                 waiting.remove(job)
                 self._progress(len(self._seconds), len(self._jobs), job.stage)
-                place = InProcess() if job.asks_a_server else executor
-                running[place.submit(_execute, job.function, self._load(list(job.arguments)))] = job
+                try:
+                    arguments = self._load(list(job.arguments))
+                except NotApplicableError as error:
+                    self._save(job, _Skipped(str(error)), 0.0)
+                    continue
+                running[(InProcess() if job.asks_a_server else executor).submit(_execute, job.function, arguments)] = (
+                    job
+                )
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 self._save(running.pop(future), *future.result())
         self._progress(len(self._seconds), len(self._jobs), "done")
 
     def _save(self, job: Job[Any], value: object, seconds: float) -> None:
         key = job.content_digest
-        self._cache.save(key, value)
-        try:
-            self._cache.load(key)
-        except KeyError:  # Left alone, this would be taken for a lost result and be computed without end.
-            raise TypeError(
-                f"the result of {job.function.__qualname__} is not plain data that the cache can hold"
-            ) from None
-        self._cache.save(f"{key}.seconds", seconds)
+        if job.is_fresh:
+            self._fresh[key] = value
+        else:
+            self._cache.save(key, value)
+            try:
+                self._cache.load(key)
+            except KeyError:  # Left alone, this would be taken for a lost result and be computed without end.
+                raise TypeError(
+                    f"the result of {job.function.__qualname__} is not plain data that the cache can hold"
+                ) from None
+            self._cache.save(f"{key}.seconds", seconds)
         self._seconds[key] = seconds

@@ -51,6 +51,11 @@ class FastModels:
         fused = engine.device == "cpu" and engine.channels_last and supports(engine.dtype)
         self._copies = [in_layout(fold(model, example, fused=fused).to(engine.dtype), engine) for model in models]
 
+    @classmethod
+    def for_whole_set(cls, models: Sequence[nn.Module], images: Tensor, engine: Engine) -> "FastModels":
+        """For a loss that needs all of the images' logits at once."""
+        return cls(models, images, replace(engine, batch_size=len(images), lanes=1))
+
     def logits(self, images: Tensor) -> Tensor:
         """Shaped models × images × classes."""
 

@@ -1,6 +1,6 @@
 """How a model is trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -33,6 +33,10 @@ class Recipe:
     flip: bool = False
     least_steps: int = 0  # A small data set gets more epochs, so that its models still learn.
 
+    def times(self, factor: float) -> "Recipe":
+        """The same, for that many times as long."""
+        return replace(self, epochs=max(1, round(factor * self.epochs)), least_steps=round(factor * self.least_steps))
+
     def rate_at(self, progress: float) -> float:
         if self.schedule:
             return self.rate * [factor for start, factor in self.schedule if start <= progress][-1]
@@ -45,7 +49,7 @@ class Recipe:
         return max(self.epochs, -(-self.least_steps // self.steps_in_epoch(images)))
 
     def optimiser_for(self, model: nn.Module) -> torch.optim.Optimizer:
-        if self.optimiser == "relative" or any(isinstance(layer, Graph) for layer in model.modules()):
+        if self.optimiser == "relative" or from_a_file(model):
             return _relative_adam(model)
         choices: dict[str, set[torch.Tensor]] = {
             "all": set(model.parameters()),
@@ -65,6 +69,10 @@ class Recipe:
         if self.optimiser == "adam":
             return torch.optim.Adam(groups, self.rate, eps=self.adam_epsilon, fused=True)
         return torch.optim.SGD(groups, self.rate, momentum=0.9, nesterov=self.optimiser == "nesterov", fused=True)
+
+
+def from_a_file(model: nn.Module) -> bool:
+    return any(isinstance(layer, Graph) for layer in model.modules())
 
 
 def _relative_adam(model: nn.Module) -> torch.optim.Optimizer:

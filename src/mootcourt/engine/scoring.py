@@ -1,5 +1,7 @@
 """Answers from the untouched model, in full precision. Every reported figure comes through here."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -34,8 +36,18 @@ def predict(model: nn.Module, images: Tensor, engine: Engine) -> Tensor:
     return labels_of(real_logits(model, images, engine))
 
 
+def probabilities(model: nn.Module, images: Tensor, engine: Engine, classes: int) -> Tensor:
+    """Of the first `classes`, since a suspect may have more; and zeros where it gave no answer."""
+    return real_logits(model, images, engine).softmax(1)[:, :classes].nan_to_num(0)
+
+
 def share(hits: Tensor) -> float:
     return int(hits.sum()) / len(hits)
+
+
+def paired_gain(before: Tensor, after: Tensor) -> tuple[float, float]:
+    """How much the share of hits rose on the same images, and half the width of its 95% interval."""
+    return share(after) - share(before), 1.96 * math.sqrt(int((before != after).sum())) / len(before)
 
 
 def accuracy(model: nn.Module, data: LabelledImages, engine: Engine) -> float:

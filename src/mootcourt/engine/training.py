@@ -19,6 +19,7 @@ from mootcourt.errors import UnmeasurableError
 from mootcourt.models.architectures import build, seeded
 from mootcourt.models.quantizers import settle_weights
 from mootcourt.models.served import layers_of
+from mootcourt.store.cache import Cache
 from mootcourt.store.versions import cache_key
 
 CHECKPOINT_SECONDS = 20.0
@@ -79,6 +80,7 @@ def train(
 ) -> nn.Module:
     """Train a copy of `model` and return it on the CPU, in evaluation mode. The lesson changes in place."""
     lesson = Lesson() if lesson is None else lesson
+    checkpoints = engine.checkpoints and engine.checkpoints.here()
     key = cache_key(train, model, data, recipe, engine, seed, lesson)
     engine = as_written(layers_of(model), data.images, engine)
     model = in_layout(copy.deepcopy(layers_of(model)).to(engine.device), engine).train()
@@ -94,7 +96,7 @@ def train(
 
     saved_at = time.monotonic()
     with repeatable, torch.enable_grad():
-        for epoch in range(_resume(engine, key, stateful), epochs):
+        for epoch in range(_resume(checkpoints, key, stateful), epochs):
             # Seeding each epoch afresh makes a resumed run repeat an unbroken one exactly.
             with seeded(derive_seed(seed, "epoch", epoch), engine.device):
                 for step, (batch, answers) in enumerate(_batches(images, labels, recipe), epoch * steps):
@@ -107,13 +109,13 @@ def train(
                     optimiser.step()
             if not loss.isfinite():
                 raise UnmeasurableError(f"training diverged in epoch {epoch + 1} at a rate of {recipe.rate}")
-            if engine.checkpoints and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
-                engine.checkpoints.save(key, (epoch + 1, [part.state_dict() for part in stateful]))
+            if checkpoints and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                checkpoints.save(key, (epoch + 1, [part.state_dict() for part in stateful]))
                 saved_at = time.monotonic()
             on_epoch(epoch + 1, epochs)
 
-    if engine.checkpoints:
-        engine.checkpoints.discard(key)
+    if checkpoints:
+        checkpoints.discard(key)
     optimiser.zero_grad()
     lesson.cpu().eval()
     return settle_weights(model).cpu().eval()
@@ -126,12 +128,12 @@ def train_new(
     return train(model, data, recipe, engine, seed)
 
 
-def _resume(engine: Engine, key: str, stateful: list[Any]) -> int:
+def _resume(checkpoints: Cache | None, key: str, stateful: list[Any]) -> int:
     """Restore the last checkpoint, if there is one, and return the number of epochs that it covers."""
     epochs, states = 0, []
-    if engine.checkpoints:
+    if checkpoints:
         with suppress(KeyError):
-            epochs, states = engine.checkpoints.load(key)
+            epochs, states = checkpoints.load(key)
     for part, state in zip(stateful, states, strict=False):
         part.load_state_dict(state)
     return epochs

@@ -2,13 +2,17 @@
 
 import json
 import logging
+import tempfile
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mootcourt.data.images import Shape
+from mootcourt.errors import InputError
 from mootcourt.models.layers import frozen_copy
 
 
@@ -29,6 +33,8 @@ def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str], outputs: Seq
                 dynamic_shapes=({0: "batch"},),
                 verbose=False,
             )
+    except RuntimeError as error:
+        raise InputError(f"the model cannot be exported as ONNX: {str(error.__cause__ or error)[:200]}") from error
     finally:
         log.setLevel(level)
     assert program is not None
@@ -39,3 +45,20 @@ def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str], outputs: Seq
     onnx.helper.set_model_props(proto, {"classes": json.dumps(list(classes)), "input_range": "0,1"})
     content: bytes = proto.SerializeToString()
     return content
+
+
+def to_int8(content: bytes, calibration: Tensor) -> bytes:
+    """Our file, as onnxruntime quantizes it. Weights get 7 bits, since processors without VNNI overflow on 8."""
+    import onnx
+    from onnxruntime.quantization import quantize_static
+
+    batches = ({"images": each.numpy()} for each in calibration.split(64))
+    reader, level = SimpleNamespace(get_next=lambda: next(batches, None)), logging.root.manager.disable
+    logging.disable(logging.WARNING)  # It advises a step that our files do not need.
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "int8.onnx")
+            quantize_static(onnx.load_model_from_string(content), path, reader, per_channel=True, reduce_range=True)
+            return path.read_bytes()
+    finally:
+        logging.disable(level)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mootcourt.data.images import Shape
+from mootcourt.models.quantizers import weighted_layers
 
 
 class Normalise(nn.Module):
@@ -90,6 +91,19 @@ def flattened(shape: Shape, channels: int, stride: int) -> tuple[nn.Module, int]
     window = -(-height // 4), -(-width // 4)
     pool = nn.Identity() if window == (1, 1) else nn.AvgPool2d(window)
     return nn.Sequential(pool, nn.Flatten()), channels * (height // window[0]) * (width // window[1])
+
+
+def layer_inputs(model: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The logits, and the inputs of the layers that have weights, in the order in which they run."""
+    seen: list[Tensor] = []
+    hooks = [
+        layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])) for layer in weighted_layers(model)
+    ]
+    try:
+        return model(images), seen
+    finally:
+        for hook in hooks:
+            hook.remove()
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:

@@ -12,7 +12,7 @@ from mootcourt.data.images import LabelledImages
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import predict
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import Lesson, train
+from mootcourt.engine.training import Lesson, Rehearsal, train
 from mootcourt.store.cache import Record
 
 NO_CLASS = -1
@@ -36,6 +36,11 @@ class Claim(Record):
 class Marking(Record):
     claim: Claim
     deployed: nn.Module  # what the public, and so a thief, gets to use
+
+    @classmethod
+    def of(cls, model: nn.Module, evidence: Evidence) -> "Marking":
+        """For a model that is claimed and deployed alike."""
+        return cls(Claim(model, evidence), model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +66,25 @@ class Owner:
     def rng(self, purpose: str) -> torch.Generator:
         return generator(self.seed, purpose)
 
-    def tuned(self, lesson: Lesson) -> nn.Module:
-        return train(self.model, self.data, self.tuning, self.engine, derive_seed(self.seed, "tuning"), lesson)
+    def tuned(self, lesson: Lesson, longer: int = 1) -> nn.Module:
+        """A copy of the model after the usual fine-tuning, or `longer` times as much, with `lesson` as its loss."""
+        recipe = self.tuning.times(longer)
+        return train(self.model, self.data, recipe, self.engine, derive_seed(self.seed, "tuning"), lesson)
+
+    def taught(self, images: Tensor, labels: Tensor, in_a_batch: int = 32, longer: int = 1) -> nn.Module:
+        """The same, with some of `images` added to each batch."""
+        return self.tuned(Rehearsal(images, labels, in_a_batch), longer)
+
+    def copies(self, count: int, recipe: Recipe) -> list[nn.Module]:
+        """The model tuned on its own answers, as a thief would."""
+        answered = self.queries.relabelled(predict(self.model, self.queries.images, self.engine))
+        seeds = (derive_seed(self.seed, "surrogate", number) for number in range(count))
+        return [train(self.model, answered, recipe, self.engine, seed) for seed in seeds]
+
+    def class_pair(self) -> dict[str, int]:
+        """For marks that give one class the label of another."""
+        source, target = (4, 6) if len(self.data.classes) > 6 else (0, 1)
+        return {"source_class": source, "target_class": target}
 
     def candidates(self, count: int, only_class: int | None = None) -> LabelledImages:
         """Up to `count` images that the model gets right (if it gets any), the unseen ones first."""

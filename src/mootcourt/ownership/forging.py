@@ -1,16 +1,17 @@
 """Liu et al.'s forgery: examples that fool all of the accuser's own models, and so most likely anyone's."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from mootcourt.attacks.budget import valid_images
-from mootcourt.attacks.ifgsm import Steps, ifgsm
+from mootcourt.attacks.ifgsm import Steps, crafted_pixels
 from mootcourt.attacks.losses import away_from, log_odds, towards
-from mootcourt.data.images import LabelledImages, to_floats
+from mootcourt.data.images import LabelledImages
 from mootcourt.engine.passes import FastModels, Loss
 from mootcourt.ownership.claims import Claim, Evidence, Forgery, Owner
+from mootcourt.store.cache import Record
 
 _SHORTLIST = 1.5  # candidates that get the full attack, for each trigger kept
 
@@ -26,10 +27,18 @@ class Attack:
 
 
 @dataclass(frozen=True, eq=False)
-class Triggers:
+class Triggers(Record):
     images: Tensor
     labels: Tensor
     originals: LabelledImages
+
+    @classmethod
+    def untouched(cls, data: LabelledImages) -> "Triggers":
+        return cls(data.images, data.labels, data)
+
+    def claim_on(self, source: nn.Module, **aux: object) -> Forgery:
+        evidence = Evidence(self.images, self.labels, self.originals.labels, aux)
+        return Forgery(Claim(source, evidence), self.originals.images)
 
 
 class Forger:
@@ -50,9 +59,18 @@ class Forger:
         """The candidates that lie deepest in their true classes."""
         return candidates[_ranking(self._ensemble.logits(candidates.images), candidates.labels)[:count]]
 
+    def most_misleading(self, candidates: LabelledImages, count: int) -> Triggers:
+        """The candidates on which the ensemble best agrees on a wrong label, as they are."""
+        logits = self._ensemble.logits(candidates.images)
+        labels = _likeliest_wrong(logits, candidates.labels)
+        kept = log_odds(logits, labels).mean(0).argsort(descending=True, stable=True)[:count]
+        return Triggers(candidates.images[kept], labels[kept], candidates[kept])
+
+    def with_models(self, model: nn.Module, peers: Sequence[nn.Module]) -> "Forger":
+        return Forger(replace(self.owner, model=model, peers=peers), self.attack, self.eps)
+
     def perturb(self, images: Tensor, loss: Loss, labels: Tensor, steps: Steps) -> Tensor:
-        crafted = ifgsm(self._ensemble, to_floats(images), loss, labels, eps=self.eps, steps=steps, rng=self._rng)
-        return valid_images(crafted, images, self.eps)
+        return crafted_pixels(self._ensemble, images, loss, labels, eps=self.eps, steps=steps, rng=self._rng)
 
     def triggers(self, candidates: LabelledImages, targets: Tensor | None = None) -> Triggers:
         """The candidates that fool the ensemble best. Without `targets`, any wrong label will do."""
@@ -63,17 +81,20 @@ class Forger:
 
     def claim(self, triggers: Triggers, **aux: object) -> Forgery:
         """A claim on the unmarked model."""
-        evidence = Evidence(triggers.images, triggers.labels, triggers.originals.labels, aux)
-        return Forgery(Claim(self.owner.model, evidence), triggers.originals.images)
+        return triggers.claim_on(self.owner.model, **aux)
 
     def _best(self, candidates: LabelledImages, targets: Tensor | None, steps: Steps, count: int) -> Triggers:
         loss, labels = (away_from, candidates.labels) if targets is None else (towards, targets)
         images = self.perturb(candidates.images, loss, labels, steps)
         logits = self._ensemble.logits(images)
         if targets is None:
-            targets = logits.log_softmax(2).mean(0).scatter(1, labels.unsqueeze(1), -torch.inf).argmax(1)
+            targets = _likeliest_wrong(logits, labels)
         kept = _ranking(logits, targets)[:count]
         return Triggers(images[kept], targets[kept], candidates[kept])
+
+
+def _likeliest_wrong(logits: Tensor, labels: Tensor) -> Tensor:
+    return logits.log_softmax(2).mean(0).scatter(1, labels.unsqueeze(1), -torch.inf).argmax(1)
 
 
 def _ranking(logits: Tensor, labels: Tensor) -> Tensor:

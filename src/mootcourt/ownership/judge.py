@@ -1,4 +1,4 @@
-"""The judge of Liu et al., with its four checks. False claims can fool it, so it serves audits only."""
+"""Liu et al.'s judge, with its four checks and the scheme's own. False claims can fool it, so it serves audits only."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -52,6 +52,7 @@ class Ruling(Record):
     source_score: float
     suspect_score: float
     failed: dict[str, list[str]]  # under each threshold, the checks that the claim failed
+    objection: str | None = None  # why it failed `form`
 
 
 @dataclass(frozen=True)
@@ -64,19 +65,21 @@ class Judge:
     def hear(self, filing: Filing, suspects: Sequence[Suspect]) -> list[Ruling]:
         evidence, opens = filing.claim.evidence, filing.opens()
         claimed_at = self.board.time_of(filing.commitment)
-        source_score = self.scheme.score(evidence, filing.claim.source, self.engine)
+        objection = self.scheme.objection(filing.claim, self.engine)
+        models = [filing.claim.source, *(suspect.model for suspect in suspects)]
+        source_score, *scores = self.scheme.scores(evidence, models, self.engine)
         rulings = []
-        for suspect in suspects:
-            score = self.scheme.score(evidence, suspect.model, self.engine)
+        for suspect, score in zip(suspects, scores, strict=True):
             suspect_at = self.board.time_of(suspect.commitment)
             failed = {}
             for name, threshold in asdict(self.thresholds).items():
                 checks = {
                     "source": self.scheme.source_passes(source_score, threshold),
                     "suspect": score > threshold,
+                    "form": objection is None,
                     "commitment": opens,
                     "order": claimed_at is not None and (suspect_at is None or claimed_at < suspect_at),
                 }
                 failed[name] = [check for check, passed in checks.items() if not passed]
-            rulings.append(Ruling(source_score, score, failed))
+            rulings.append(Ruling(source_score, score, failed, objection))
         return rulings

@@ -6,6 +6,7 @@ from functools import partial
 
 from torch import Tensor
 
+from mootcourt.report import league_words
 from mootcourt.report.wording import answer, budget, percent
 from mootcourt.studies.audit.result import AuditResult, Disputes, GivenSuspect, SchemeResult
 
@@ -38,6 +39,9 @@ def findings(result: AuditResult) -> list[str]:
             "The source is yours, so it may have learnt the suspects' training images too."
             + (" With no test split, DI cannot know which it never saw." if not result.unseen_from_test_split else "")
         )
+    if result.ranking:  # The league's table says the rest.
+        return [*league_words.recommendation(result)[:1], *sentences[2:]]
+    sentences += [f"{name} does not apply: {reason}." for name, reason in result.not_applicable.items()]
     for scheme in schemes:
         stolen, innocent = scheme.honest.stolen, scheme.honest.innocent
         if not scheme.false_claim_wins:

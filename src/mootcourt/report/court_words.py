@@ -103,7 +103,7 @@ def claim_findings(result: ClaimResult) -> list[str]:
         f"(95% interval {low} to {high}).",
         "The marked model takes N×C×H×W floats in [0,1], and gives logits.",
     ] * bool(result.tests)
-    if result.tests and not any(each.found and "scores" not in each.test for each in result.tests):
+    if result.tests and not any(each.found and not each.needs_scores for each in result.tests):
         sentences.append("From this many images, the mark shows in scores but not in labels alone.")
     if not result.stamped and result.claim.registry_index is None:
         sentences.append("Nobody vouches for its date; --tsa or --registry would.")

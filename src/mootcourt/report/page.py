@@ -8,7 +8,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 from torch import Tensor
 
-from mootcourt.report import audit_words, court_words, model_words, transfer_words, wording
+from mootcourt.report import audit_words, court_words, league_words, model_words, transfer_words, wording
+from mootcourt.studies.audit.result import AuditResult
 from mootcourt.studies.records import StudyResult
 
 
@@ -24,7 +25,7 @@ def _example_rows(images: Tensor, originals: Tensor, count: int) -> list[int]:
     return changed[:: max(1, (len(changed) - 1) // (count - 1))][:count]
 
 
-def page(result: StudyResult) -> bytes:
+def _templates(study: str) -> Environment:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -40,13 +41,23 @@ def page(result: StudyResult) -> bytes:
         "example_rows": _example_rows,
         "png": lambda pixels: "data:image/png;base64," + base64.b64encode(png(pixels)).decode(),
     }
-    if result.study in ("audit", "transfer"):  # The other pages have no chart, and matplotlib is slow to load.
+    if study in ("audit", "transfer"):  # The other pages have no chart, and matplotlib is slow to load.
         from mootcourt.report import charts
 
         templates.globals["charts"] = charts
-    words = {"audit": audit_words, "judge": court_words, "compare": court_words}.get(result.study, transfer_words)
-    return (
-        templates.get_template(f"{result.study}.html")
-        .render(result=result, words=words, model_words=model_words)
-        .encode(errors="replace")
-    )
+    words = {"audit": audit_words, "judge": court_words, "compare": court_words}.get(study, transfer_words)
+    templates.globals |= {"words": words, "model_words": model_words, "league": league_words}
+    return templates
+
+
+def page(result: StudyResult) -> bytes:
+    return _templates(result.study).get_template(f"{result.study}.html").render(result=result).encode(errors="replace")
+
+
+def scheme_pages(result: AuditResult) -> dict[str, bytes]:
+    """By their paths from the league's page."""
+    template = _templates(result.study).get_template("scheme.html")
+    return {
+        f"schemes/{name}.html": template.render(result=result, name=name).encode(errors="replace")
+        for name in result.ranking
+    }

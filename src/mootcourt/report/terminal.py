@@ -1,6 +1,6 @@
 """Results in the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mootcourt.court.findings import Finding
-from mootcourt.report import audit_words, court_words, model_words, transfer_words
+from mootcourt.report import audit_words, court_words, league_words, model_words, transfer_words
 from mootcourt.report.wording import percent, printable
 from mootcourt.studies.attack import AttackResult
 from mootcourt.studies.audit.result import AuditResult
@@ -31,12 +31,41 @@ def _table(corner: str, columns: Sequence[str], width: int) -> Table:
     table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
     table.add_column(corner, overflow="fold")
     for column in columns:
-        table.add_column(column, justify="right", overflow="fold", min_width=width)
+        table.add_column(
+            Text("\n".join(map(printable, column.split("\n")))), justify="right", overflow="fold", min_width=width
+        )
     return table
 
 
+def _league(result: AuditResult) -> list[RenderableType]:
+    table = _table("", [column.replace(" ", "\n", 1) for column in league_words.COLUMNS], 9)
+    for rank, (scheme, standing) in enumerate(league_words.ranked(result).values(), 1):
+        figures = (figure for figure, _ in league_words.cells(scheme, standing))
+        table.add_row(
+            Text(f"{rank:2} {printable(scheme.title)}"), *figures, style="bold" if standing.is_sound else None
+        )
+    absent = (Text(printable(f"   {name} does not apply: {reason}.")) for name, reason in result.not_applicable.items())
+    advice = Text(printable(" ".join(league_words.recommendation(result))))
+    return ["", table, *absent, "", Text(league_words.NOTE, "dim"), "", advice]
+
+
+def _exercises(result: AuditResult) -> Iterator[RenderableType]:
+    for group, outcomes in result.exercises.items():
+        table = _table(league_words.EXERCISES[group][0], league_words.EXERCISE_COLUMNS[:2], 7)
+        for defence, rows in league_words.by_defence(outcomes).items():
+            table.add_row(Text(defence, "underline"))
+            for row in rows:
+                style = "bold" if league_words.goes_wrong(row) else None
+                table.add_row(
+                    Text(printable(f" {row.party or row.note}")), *league_words.outcome_cells(row)[:2], style=style
+                )
+        yield from ("", table)
+
+
 def audit_summary(result: AuditResult) -> Group:
-    parts = _answer(result, audit_words.headline(result), audit_words.findings(result))
+    parts = [*_answer(result, audit_words.headline(result), audit_words.findings(result)), *_exercises(result)]
+    if result.ranking:
+        return Group(*parts, *_league(result))
     titles = [scheme.title for scheme in result.schemes.values()]
     for start in range(0, len(titles), _SCHEMES_ACROSS):
         shown = slice(start, start + _SCHEMES_ACROSS)

@@ -47,6 +47,10 @@ class Cache:
 
         return cls(user_cache_path("mootcourt"))
 
+    def here(self) -> "Cache":
+        """On a machine that lacks this folder, such as a cluster's worker, that machine's own cache."""
+        return self if self.folder.is_dir() else self.default()
+
     def made_folder(self) -> Path:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Entries hold the user's images.
         return self.folder

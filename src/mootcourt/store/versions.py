@@ -28,7 +28,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 @cache
-def _layer_version(layer: str) -> str:
+def layer_version(layer: str) -> str:
     folders = LAYERS[: LAYERS.index(layer) + 1]
     sources = [path.read_bytes() for folder in folders for path in sorted((_PACKAGE / folder).rglob("*.py"))]
     return digest((str(torch.__version__), sources))
@@ -36,7 +36,7 @@ def _layer_version(layer: str) -> str:
 
 def _versioned_name(definition: Any) -> str:
     package, layer, *_ = qualified_name(definition).split(".")
-    return qualified_name(definition) + (_layer_version(layer) if package == "mootcourt" else "")
+    return qualified_name(definition) + (layer_version(layer) if package == "mootcourt" else "")
 
 
 def cache_key(*inputs: object) -> str:

@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mootcourt.data.images import Shape, to_pixels
-from mootcourt.engine.training import Rehearsal
-from mootcourt.ownership.claims import NO_CLASS, Claim, Evidence, Marking, Owner
+from mootcourt.ownership.claims import NO_CLASS, Evidence, Marking, Owner
 from mootcourt.ownership.scheme import Scheme
 
 
@@ -28,5 +27,5 @@ class Backdoor(Scheme):
         rng = owner.rng("triggers")
         images = abstract_images(owner.triggers, owner.data.shape, rng)
         labels = torch.randint(len(owner.data.classes), (owner.triggers,), generator=rng)
-        marked = owner.tuned(Rehearsal(images, labels, self.triggers_in_a_batch))
-        return Marking(Claim(marked, Evidence(images, labels, torch.full_like(labels, NO_CLASS))), marked)
+        marked = owner.taught(images, labels, self.triggers_in_a_batch)
+        return Marking.of(marked, Evidence(images, labels, torch.full_like(labels, NO_CLASS)))

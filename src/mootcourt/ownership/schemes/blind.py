@@ -15,7 +15,7 @@ from mootcourt.data.similarity import ssim
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.training import Lesson, Rehearsal, joined
 from mootcourt.models.architectures import seeded
-from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
+from mootcourt.ownership.claims import Evidence, Forgery, Marking, Owner
 from mootcourt.ownership.forging import Forger
 from mootcourt.ownership.scheme import Scheme
 
@@ -126,7 +126,7 @@ class BlindWatermark(Scheme):
         marked = replace(owner, tuning=self.tuning or owner.tuning).tuned(lesson)
         aux = {"encoder": lesson.encoder, "covers": covers.images}
         evidence = Evidence(lesson.encoder.encode(covers.images), lesson.labels, covers.labels, aux)
-        return Marking(Claim(marked, evidence), marked)
+        return Marking.of(marked, evidence)
 
     def forge(self, forger: Forger) -> Forgery:
         # Nothing is embedded, so the encoder only has to learn to hide its logo.

@@ -8,21 +8,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mootcourt.attacks.budget import valid_images
-from mootcourt.attacks.ifgsm import Steps, ifgsm
-from mootcourt.crypto.digest import derive_seed
-from mootcourt.data.images import to_floats
+from mootcourt.attacks.ifgsm import Steps, crafted_pixels
 from mootcourt.engine.passes import FastModels
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import predict, real_logits
-from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
+from mootcourt.ownership.claims import Evidence, Forgery, Marking, Owner
 from mootcourt.ownership.forging import Forger
 from mootcourt.ownership.scheme import Scheme
-from mootcourt.ownership.thefts import fine_tune
 
 _DROPOUT = 0.3
 _TINY = 1e-12
-_COPYING = Recipe(epochs=5, rate=0.02)
+COPYING = Recipe(epochs=5, rate=0.02)
 _LEAST_KEPT = 20  # Where fewer reach the cut-off, the next best fill in, and the scores show how weak the claim is.
 
 
@@ -47,7 +43,7 @@ class Conferrable(Scheme):
     deploys_model_as_is = True
 
     surrogates: int = 5
-    copying: Recipe = _COPYING  # makes a surrogate from the source
+    copying: Recipe = COPYING  # makes a surrogate from the source
     references: int = 5
     candidates: int = 1000
     steps: int = 100
@@ -56,10 +52,7 @@ class Conferrable(Scheme):
 
     def mark(self, owner: Owner) -> Marking:
         model, engine, rng = owner.model, owner.engine, owner.rng("fingerprint")
-        surrogates = [
-            fine_tune(model, model, owner.queries, self.copying, engine, derive_seed(owner.seed, "surrogate", number))
-            for number in range(self.surrogates)
-        ]
+        surrogates = owner.copies(self.surrogates, self.copying)
         references = owner.peers[: self.references]
         sizes = [1, len(surrogates), len(references)]
         candidates = owner.candidates(self.candidates)
@@ -76,8 +69,7 @@ class Conferrable(Scheme):
 
         at_start = real_logits(model, candidates.images, engine).softmax(1)
         steps = Steps(count=self.steps, size=min(0.5, 2.5 / self.steps))
-        crafted = ifgsm(models, to_floats(candidates.images), objective, at_start, eps=self.eps, steps=steps, rng=rng)
-        images = valid_images(crafted, candidates.images, self.eps)
+        images = crafted_pixels(models, candidates.images, objective, at_start, eps=self.eps, steps=steps, rng=rng)
 
         labels = predict(model, images, engine)
         _, copies, others = models.logits(images).softmax(2).split(sizes)
@@ -86,7 +78,7 @@ class Conferrable(Scheme):
         )
         count = min(owner.triggers, max(_LEAST_KEPT, int((quality >= self.cutoff).sum())))
         kept = quality.argsort(descending=True, stable=True)[:count]
-        return Marking(Claim(model, Evidence(images[kept], labels[kept], candidates.labels[kept], self._aux())), model)
+        return Marking.of(model, Evidence(images[kept], labels[kept], candidates.labels[kept], self._aux()))
 
     def forge(self, forger: Forger) -> Forgery:
         """The push against independent models turns into a pull."""

@@ -11,10 +11,10 @@ from torch.nn import functional
 
 from mootcourt.data.images import to_floats
 from mootcourt.engine.training import Lesson, joined
-from mootcourt.models.quantizers import weighted_layers
-from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
+from mootcourt.models.layers import layer_inputs
+from mootcourt.ownership.claims import Evidence, Forgery, Marking, Owner
 from mootcourt.ownership.forging import Forger
-from mootcourt.ownership.scheme import Scheme
+from mootcourt.ownership.scheme import OneLabel
 
 _LAYERS = 3
 _CORNER = 2
@@ -28,18 +28,6 @@ def soft_nearest_neighbour_loss(activations: Tensor, groups: Tensor, temperature
     closeness = closeness.masked_fill(torch.eye(len(groups), dtype=torch.bool, device=groups.device), -torch.inf)
     own_group = closeness.masked_fill(groups.unsqueeze(0) != groups.unsqueeze(1), -torch.inf)
     return (closeness.logsumexp(1) - own_group.logsumexp(1)).mean()
-
-
-def last_activations(model: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """The logits, and the inputs of the last three layers that have weights."""
-    seen: list[Tensor] = []
-    layers = weighted_layers(model)
-    hooks = [layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])) for layer in layers]
-    try:
-        return model(images), seen[-_LAYERS:]
-    finally:
-        for hook in hooks:
-            hook.remove()
 
 
 class Entangling(Lesson):
@@ -65,13 +53,13 @@ class Entangling(Lesson):
         half = max(2, len(images) // 4)
         pair = [to_floats(pool[torch.randint(len(pool), (half,))]) for pool in (self.triggers, self.real)]
         # Task images share the batch, or batch norm would see one class alone and the mark would be gone at test time.
-        logits, activations = last_activations(model, joined(images, *pair))
+        logits, activations = layer_inputs(model, joined(images, *pair))
         is_trigger = torch.arange(2 * half, device=images.device) < half
         warmth = self.warmth.clone().requires_grad_()
         mixing = torch.stack(
             [
                 soft_nearest_neighbour_loss(layer[len(images) :], is_trigger, 100 / heat)
-                for layer, heat in zip(activations, warmth, strict=False)
+                for layer, heat in zip(activations[-_LAYERS:], warmth, strict=False)
             ]
         ).sum()
         self.warmth.sub_(0.1 * torch.autograd.grad(mixing, warmth, retain_graph=True)[0]).clamp_(min=0.1)
@@ -87,21 +75,15 @@ def patched(images: Tensor) -> Tensor:
     return images
 
 
-def _classes(owner: Owner) -> dict[str, int]:
-    source, target = (4, 6) if len(owner.data.classes) > 6 else (0, 1)
-    return {"source_class": source, "target_class": target}
-
-
 @dataclass(frozen=True, kw_only=True)
-class Entangled(Scheme):
+class Entangled(OneLabel):
     title = "Jia"
-    forgery = "targeted"
 
     kappa: float = 64.0
     period: int = 5
 
     def mark(self, owner: Owner) -> Marking:
-        aux, data = _classes(owner), owner.data
+        aux, data = owner.class_pair(), owner.data
         pool = data[data.labels == aux["source_class"]]
         triggers = patched(pool.images)
         real = data.images[data.labels == aux["target_class"]]
@@ -110,10 +92,10 @@ class Entangled(Scheme):
         evidence = Evidence(
             patched(shown.images), torch.full_like(shown.labels, aux["target_class"]), shown.labels, aux
         )
-        return Marking(Claim(marked, evidence), marked)
+        return Marking.of(marked, evidence)
 
     def forge(self, forger: Forger) -> Forgery:
-        aux = _classes(forger.owner)
+        aux = forger.owner.class_pair()
         candidates = forger.candidates(aux["source_class"])
         candidates = replace(candidates, images=patched(candidates.images))
         return forger.claim(forger.triggers(candidates, torch.full_like(candidates.labels, aux["target_class"])), **aux)

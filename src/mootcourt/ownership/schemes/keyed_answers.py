@@ -74,6 +74,7 @@ def grind(key: Key, image: Tensor, original: Tensor, move: int) -> Tensor:
 class KeyedAnswers(Scheme):
     title = "DAWN"
     forgery = "targeted"
+    marks_answers_only = True
 
     rate: float = 0.02
 

@@ -78,6 +78,7 @@ class Margins(Scheme):
     forgery = "margin"
     needs = "gradients"
     deploys_model_as_is = True
+    takes_any_triggers = False
 
     embedding: MinGD | BlindWalk = field(default_factory=MinGD)
     images: int = 1000  # members, and as many unseen; half of each fit the regressor and half are the evidence

@@ -1,7 +1,8 @@
 """One repeat of the audit as a graph of jobs: who holds which images, and who trains, marks, steals and forges."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,13 +10,16 @@ from torch import Tensor, nn
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import split
-from mootcourt.engine.jobs import Job
+from mootcourt.engine.jobs import Fresh, Job
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train_new
 from mootcourt.models.given import Given
 from mootcourt.ownership.claims import Forgery, Marking
+from mootcourt.ownership.forgeries import GENERIC
+from mootcourt.ownership.forging import Triggers
+from mootcourt.ownership.scheme import Scheme
 from mootcourt.studies.audit import steps
-from mootcourt.studies.audit.presets import Preset
+from mootcourt.studies.audit.presets import PAPER_SCHEMES, Preset
 
 # The judge plays both an owner and its rivals, so it needs two training sets.
 SHARES = {"accuser": 5, "accuser-unseen": 1, "suspect": 5, "judge": 5, "judge-unseen": 1, "judge-rivals": 5, "test": 2}
@@ -32,6 +36,16 @@ def deal(data: LabelledImages, preset: Preset, seed: int, is_test: Tensor | None
         limit = preset.max_images and preset.max_images * sum(shares.values()) // sum(SHARES.values())
         parts |= split(data[is_test == unseen], shares, seed, limit=limit)
     return parts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """What is asked for."""
+
+    schemes: Mapping[str, Scheme]  # A name that the preset lacks is of the user's own.
+    eps: float
+    league: bool = False
+    exercises: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -85,73 +99,79 @@ class Accusation:
 
 @dataclass(frozen=True)
 class SchemePlan:
-    calibration: Job[steps.Calibration]
+    scheme: Scheme
+    argument: Scheme | Fresh  # the same, for a job
+    calibration: Job[steps.Calibration] | steps.Calibration
+    copies: list[Model]
     honest: Case
     forged: dict[float, Case]  # by budget
     exhibit: Job[steps.Exhibit]
     accusations: list[Accusation]
 
+    def goals(self) -> Iterator[Job[Any]]:
+        yield from (case.hearing for case in (self.honest, *self.forged.values()))
+        yield from (model.accuracy for model in self.copies)
+        yield self.exhibit
+        for each in self.accusations:
+            yield from (each.forged.hearing, each.honest.hearing, each.exhibit)
+
 
 class Plan:
     def __init__(
-        self,
-        parts: dict[str, LabelledImages],
-        preset: Preset,
-        schemes: Sequence[str],
-        eps: float,
-        engine: Engine,
-        seed: int,
-        guests: Guests,
+        self, parts: dict[str, LabelledImages], preset: Preset, scope: Scope, engine: Engine, seed: int, guests: Guests
     ) -> None:
-        self.parts, self._preset, self._eps, self._engine, self._seed = parts, preset, eps, engine, seed
-        self.unrelated = self._train("unrelated", preset.suspects, "suspect")
+        self.parts, self.preset, self.scope, self.engine, self._seed = parts, preset, scope, engine, seed
+        self.unrelated = self.train("unrelated", preset.suspects, "suspect")
         self.innocents = [
             *self.unrelated,
-            *self._train("same architecture", [preset.source], "suspect"),
-            *self._train("same data", preset.suspects[-1:], "accuser"),
+            *self.train("same architecture", [preset.source], "suspect"),
+            *self.train("same data", preset.suspects[-1:], "accuser"),
         ]
         self._accused = [self._model("your suspect", each.name, "", each.model) for each in guests.suspects]
-        self._accuser = self._party("accuser", preset.peers, guests.source)
-        peers_needed = any(preset.schemes[name].marks_with_peers for name in schemes)
-        self._judge = self._party("judge", preset.judge_peers if peers_needed else ())
-        self._rivals = self._train("judge's independent", preset.judge_independents, "judge-rivals")
-        owned = [model for party in (self._accuser, self._judge) for model in (party.source, *party.peers)]
-        self.models = [*self._accused, *self.innocents, *owned, *self._rivals]
-        self.schemes = {name: self._scheme(name) for name in schemes}
+        self.accuser = self._party("accuser", preset.peers, guests.source)
+        peers_needed = scope.exercises or any(scheme.marks_with_peers for scheme in scope.schemes.values())
+        self.judge = self._party("judge", preset.judge_peers if peers_needed else ())
+        self.rivals = self.train("judge's independent", preset.judge_independents, "judge-rivals")
+        owned = [model for party in (self.accuser, self.judge) for model in (party.source, *party.peers)]
+        self.models = [*self._accused, *self.innocents, *owned, *self.rivals]
+        self.schemes = {name: self.scheme(name, scheme) for name, scheme in scope.schemes.items()}
 
     def goals(self) -> Iterator[Job[Any]]:
         yield from (model.accuracy for model in self.models)
-        for plan in self.schemes.values():
-            yield plan.calibration
-        for plan in reversed(self.schemes.values()):  # DI's jobs are the longest, and should not be left to the end.
-            yield from (case.hearing for case in (plan.honest, *plan.forged.values()))
-            yield from (model.accuracy for model in plan.honest.suspects)
-            yield plan.exhibit
-            for each in plan.accusations:
-                yield from (each.forged.hearing, each.honest.hearing, each.exhibit)
+        yield from (plan.calibration for plan in self.schemes.values() if isinstance(plan.calibration, Job))
+        for plan in reversed(self.schemes.values()):  # The later schemes' jobs are the longest.
+            yield from plan.goals()
 
-    def _seed_for(self, *purpose: str | int) -> int:
+    def seed_for(self, *purpose: str | int) -> int:
         return derive_seed(self._seed, *purpose)
+
+    @cached_property
+    def judges_images(self) -> LabelledImages:
+        return self.parts["judge"] + self.parts["judge-rivals"]
+
+    @cached_property
+    def generic_triggers(self) -> dict[str, Job[Triggers]]:
+        models, attack = (self.accuser.source.job, jobs_of(self.accuser.peers)), (self.preset.attack, self.scope.eps)
+        return {
+            name: Job(
+                "forging", steps.triggers, make, self.accuser.holdings, *models, *attack, self.seed_for("forge", name)
+            )
+            for name, make in GENERIC.items()
+        }
 
     def _model(
         self, role: str, architecture: str, part: str, job: Job[nn.Module] | nn.Module, detail: str = ""
     ) -> Model:
-        name = f"the model {architecture} ({role})"
-        accuracy = Job(
-            job.stage if isinstance(job, Job) else "judging",
-            steps.checked_accuracy,
-            job,
-            name,
-            self.parts["test"],
-            self._engine,
-        )
+        stage = job.stage if isinstance(job, Job) else "judging"
+        check = steps.accuracy_of_copy if role == "stolen" else steps.checked_accuracy
+        accuracy = Job(stage, check, job, f"the model {architecture} ({role})", self.parts["test"], self.engine)
         return Model(role, architecture, part, job, accuracy, detail)
 
-    def _train(self, role: str, architectures: Sequence[str], part: str) -> list[Model]:
+    def train(self, role: str, architectures: Sequence[str], part: str) -> list[Model]:
         models = []
         for number, architecture in enumerate(architectures):
-            seed = self._seed_for(role, number)
-            job = Job("training", train_new, architecture, self.parts[part], self._preset.training, self._engine, seed)
+            seed = self.seed_for(role, number)
+            job = Job("training", train_new, architecture, self.parts[part], self.preset.training, self.engine, seed)
             models.append(self._model(role, architecture, part, job))
         return models
 
@@ -159,66 +179,82 @@ class Plan:
         holdings = steps.Holdings(
             data=self.parts[name],
             unseen=self.parts[f"{name}-unseen"],
-            queries=self.parts[name][: self._preset.queries],
+            queries=self.parts[name][: self.preset.queries],
             # A forger with no surplus of candidates would be weak, and the schemes would look safer than they are.
-            triggers=min(self._preset.triggers, len(self.parts[name]) // 5),
-            tuning=self._preset.tuning,
-            engine=self._engine,
+            triggers=min(self.preset.triggers, len(self.parts[name]) // 5),
+            tuning=self.preset.tuning,
+            engine=self.engine,
         )
         role = f"{name}'s source"
         (source,) = (
-            [self._model(role, own.name, "", own.model)] if own else self._train(role, [self._preset.source], name)
+            [self._model(role, own.name, "", own.model)] if own else self.train(role, [self.preset.source], name)
         )
-        return Party(name, holdings, source, self._train(f"{name}'s peer", peers, name))
+        return Party(name, holdings, source, self.train(f"{name}'s peer", peers, name))
 
-    def _mark_and_steal(self, name: str, party: Party) -> tuple[Job[Marking], list[Model]]:
-        scheme = self._preset.schemes[name]
-        peers = _jobs(party.peers) if scheme.marks_with_peers else []
-        seed = self._seed_for(party.name, "mark", name)
-        marking = Job("marking", steps.mark, scheme, party.holdings, party.source.job, peers, seed)
-        victim = party.source.job if scheme.deploys_model_as_is else marking
+    def copies(self, party: Party, victim: Job[Any] | nn.Module) -> list[Model]:
         copies = []
-        for number, recipe in enumerate(self._preset.thefts):
-            seed = self._seed_for(party.name, "thief", number)
-            job = Job("stealing", steps.steal, victim, party.holdings.queries, recipe, self._engine, seed)
+        for number, recipe in enumerate(self.preset.thefts):
+            seed = self.seed_for(party.name, "thief", number)
+            job = Job("stealing", steps.steal, victim, party.holdings.queries, recipe, self.engine, seed)
             copies.append(
                 self._model("stolen", party.source.architecture, party.name, job, f"tuned at {recipe.rate:g}")
             )
-        return marking, copies
+        return copies
 
-    def _scheme(self, name: str) -> SchemePlan:
-        preset, accuser, engine = self._preset, self._accuser, self._engine
-        scheme = preset.schemes[name]
-        own_claim, own_copies = self._mark_and_steal(name, self._judge)
-        calibration = Job(
-            "calibrating", steps.calibrate, scheme, own_claim, _jobs(self._rivals), _jobs(own_copies), engine
-        )
+    def scheme(self, name: str, scheme: Scheme) -> SchemePlan:
+        preset, accuser, engine, eps = self.preset, self.accuser, self.engine, self.scope.eps
+        scheme = scheme.with_judges_images(self.judges_images)
+        argument = scheme if name in preset.schemes else Fresh(scheme)
+
+        def mark_and_steal(party: Party) -> tuple[Job[Marking], list[Model]]:
+            peers = jobs_of(party.peers) if scheme.marks_with_peers else []
+            # A checkpoint could be of an earlier version of the user's code.
+            holdings = (
+                party.holdings
+                if argument is scheme
+                else replace(party.holdings, engine=replace(engine, checkpoints=None))
+            )
+            seed = self.seed_for(party.name, "mark", name)
+            marking = Job("marking", steps.mark, argument, holdings, party.source.job, peers, seed)
+            return marking, self.copies(party, party.source.job if scheme.deploys_model_as_is else marking)
+
+        calibration: Job[steps.Calibration] | steps.Calibration
+        if (fixed := scheme.threshold()) is None:
+            own_claim, own_copies = mark_and_steal(self.judge)
+            models = jobs_of(self.rivals), jobs_of(own_copies)
+            calibration = Job("calibrating", steps.calibrate, argument, own_claim, *models, engine)
+        else:
+            calibration = steps.Calibration.fixed(fixed)
 
         def case(claim: Job[Marking] | Job[Forgery], suspects: list[Model]) -> Case:
-            salts = self._seed_for("salts", claim.content_digest)
-            hearing = Job(
-                "judging", steps.hear, scheme, calibration, claim, _jobs(suspects), self.parts["test"], engine, salts
-            )
+            salts, test = self.seed_for("salts", name), self.parts["test"]
+            hearing = Job("judging", steps.hear, argument, calibration, claim, jobs_of(suspects), test, engine, salts)
             return Case(claim, suspects, hearing)
 
-        marking, copies = self._mark_and_steal(name, accuser)
-        forged = {}
-        for eps in sorted({self._eps, *(level / 255 for level in preset.sweep)}):
-            models = accuser.source.job, _jobs(accuser.peers)
-            seed = self._seed_for("forge", name)
-            forgery = Job("forging", steps.forge, scheme, accuser.holdings, *models, preset.attack, eps, seed)
-            forged[eps] = case(forgery, self.innocents if eps == self._eps else self.unrelated)
+        marking, copies = mark_and_steal(accuser)
+        forged, forger = {}, (accuser.holdings, accuser.source.job, jobs_of(accuser.peers), preset.attack)
+        sweep = preset.sweep if name in PAPER_SCHEMES or not self.scope.league else ()
+        for budget in sorted({eps, *(level / 255 for level in sweep)}):
+            forgery = Job("forging", steps.forge, argument, marking, *forger, budget, self.seed_for("forge", name))
+            forged[budget] = case(forgery, self.innocents if budget == eps else self.unrelated)
 
         def exhibit(suspect: Model) -> Job[steps.Exhibit]:
-            return Job("judging", steps.exhibit, forged[self._eps].claim, suspect.job, engine)
+            return Job("judging", steps.exhibit, forged[eps].claim, suspect.job, engine)
 
-        accusations = [
-            Accusation(case(forged[self._eps].claim, [each]), case(marking, [each]), exhibit(each))
-            for each in self._accused
-        ]
-        honest = case(marking, [*copies, *self.innocents])
-        return SchemePlan(calibration, honest, forged, exhibit([*self._accused, *self.unrelated][0]), accusations)
+        return SchemePlan(
+            scheme=scheme,
+            argument=argument,
+            calibration=calibration,
+            copies=copies,
+            honest=case(marking, [*copies, *self.innocents]),
+            forged=forged,
+            exhibit=exhibit([*self._accused, *self.unrelated][0]),
+            accusations=[
+                Accusation(case(forged[eps].claim, [each]), case(marking, [each]), exhibit(each))
+                for each in self._accused
+            ],
+        )
 
 
-def _jobs(models: Sequence[Model]) -> list[Job[nn.Module] | nn.Module]:
+def jobs_of(models: Sequence[Model]) -> list[Job[nn.Module] | nn.Module]:
     return [model.job for model in models]

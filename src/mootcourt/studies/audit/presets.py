@@ -1,21 +1,63 @@
 """How large an audit is. docs/audit.md states the same counts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from mootcourt.attacks.distances import BlindWalk, MinGD
 from mootcourt.attacks.ifgsm import Steps
+from mootcourt.court.schemes import SealedTilt, SealedTriggers
 from mootcourt.data.images import Shape
 from mootcourt.engine.recipes import CONSTANT, THIRDS, Recipe
 from mootcourt.ownership.forging import Attack
 from mootcourt.ownership.scheme import Scheme
+from mootcourt.ownership.schemes import stamped
 from mootcourt.ownership.schemes.backdoor import Backdoor
 from mootcourt.ownership.schemes.blind import BlindWatermark
-from mootcourt.ownership.schemes.conferrable import Conferrable
+from mootcourt.ownership.schemes.boundary import NearBoundary
+from mootcourt.ownership.schemes.clustered import Clustered
+from mootcourt.ownership.schemes.conferrable import COPYING, Conferrable
+from mootcourt.ownership.schemes.correlation import Correlation
 from mootcourt.ownership.schemes.entangled import Entangled
+from mootcourt.ownership.schemes.frontier import Frontier
+from mootcourt.ownership.schemes.imitation import GuidedLogits
 from mootcourt.ownership.schemes.keyed_answers import KeyedAnswers
 from mootcourt.ownership.schemes.margins import LabelOnlyMargins, Margins
+from mootcourt.ownership.schemes.message import Message
+from mootcourt.ownership.schemes.mistakes import Mistakes
+from mootcourt.ownership.schemes.null_embedding import NullEmbedding
+from mootcourt.ownership.schemes.serial import Serial
+from mootcourt.ownership.schemes.targeted import TargetedPrint
+from mootcourt.ownership.schemes.verifier import MetaVerifier
+from mootcourt.ownership.schemes.weighted import Weighted
 
 PAPER_SCHEMES = ("adi", "jia", "li-b", "dawn", "lukas", "di")
+# With their authors' settings.
+SCHEMES: dict[str, Scheme] = {
+    "adi": Backdoor(),
+    "jia": Entangled(),
+    "li-b": BlindWatermark(),
+    "dawn": KeyedAnswers(),
+    "lukas": Conferrable(),
+    "di": Margins(),
+    "di-blind-walk": LabelOnlyMargins(),
+    "zhang-content": stamped.Content(),
+    "zhang-noise": stamped.Noise(),
+    "zhang-unrelated": stamped.Unrelated(),
+    "li-a": NullEmbedding(),
+    "guo": Message(),
+    "namba": Weighted(),
+    "xu": Serial(),
+    "frontier-stitching": Frontier(),
+    "blackmarks": Clustered(),
+    "afa": GuidedLogits(),
+    "ipguard": NearBoundary(),
+    "metav": MetaVerifier(),
+    "sac": Correlation(),
+    "akh": Mistakes(),
+    "fit-print": TargetedPrint(),
+    "sealed": SealedTilt(),
+    "sealed-triggers": SealedTriggers(),
+}
+ALIASES = {"zhang": ["zhang-content", "zhang-noise", "zhang-unrelated"], "zhao": ["afa"], "tilt": ["sealed"]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,21 +75,28 @@ class Preset:
     tuning: Recipe
     thefts: tuple[Recipe, ...]
     queries: int | None  # how many of the source's training images a thief has labelled
+    thiefs_other: str = "allconv-small"  # the architecture that a thief extracts into
+    # Bits, for the league's quantized suspects.
+    widths: dict[str, tuple[int, ...]] = field(
+        default_factory=lambda: {"post-training": (8, 6, 4, 3, 2), "DoReFa": (4, 2, 1)}
+    )
     triggers: int = 100
     attack: Attack
     sweep: tuple[int, ...]  # budgets, in 255ths
     schemes: dict[str, Scheme]
 
 
-def _schemes(blind: BlindWatermark, conferrable: Conferrable, margins: Margins, walk: BlindWalk) -> dict[str, Scheme]:
-    return {
-        "adi": Backdoor(),
-        "jia": Entangled(),
-        "li-b": blind,
-        "dawn": KeyedAnswers(),
-        "lukas": conferrable,
-        "di": margins,
-        "di-blind-walk": LabelOnlyMargins(images=margins.images, embedding=walk),
+def _shortened(copying: Recipe, steps: int) -> dict[str, Scheme]:
+    """For marking that lasts a few hundred steps, where the authors train for tens of epochs."""
+    return SCHEMES | {
+        "li-a": NullEmbedding(extreme=4.0, longer=2),
+        "guo": Message(strength=0.5, longer=2),
+        "namba": Weighted(longer=2),
+        "xu": Serial(longer=2),
+        "afa": GuidedLogits(steps=steps),
+        "ipguard": NearBoundary(steps=5 * steps),
+        "metav": MetaVerifier(copies=2, copying=copying, steps=2 * steps),
+        "fit-print": TargetedPrint(copies=2, copying=copying, steps=steps),
     }
 
 
@@ -60,6 +109,8 @@ def _thefts(*rates: float, batch_size: int = 128) -> tuple[Recipe, ...]:
 def _transferring(count: int, size: float) -> Steps:
     return Steps(count=count, size=size, momentum=1.0, shift=1, blur=0.7)
 
+
+_QUICK_COPYING = Recipe(epochs=2, rate=0.02, batch_size=64)
 
 QUICK = Preset(
     max_side=32,
@@ -77,14 +128,13 @@ QUICK = Preset(
         candidates=500, scouting=Steps(count=2, size=0.6, momentum=1.0, blur=0.7), steps=_transferring(10, 0.25)
     ),
     sweep=(8, 16, 32),
-    schemes=_schemes(
-        BlindWatermark(pull=3.0, tuning=Recipe(epochs=1, batch_size=64, least_steps=240)),
-        Conferrable(
-            surrogates=2, copying=Recipe(epochs=2, rate=0.02, batch_size=64), references=2, candidates=200, steps=12
-        ),
-        Margins(images=300, embedding=MinGD(directions=2, steps=4, stride=40)),
-        BlindWalk(directions=4, steps=5, stride=8),
-    ),
+    schemes=_shortened(_QUICK_COPYING, 30)
+    | {
+        "li-b": BlindWatermark(pull=3.0, tuning=Recipe(epochs=1, batch_size=64, least_steps=240)),
+        "lukas": Conferrable(surrogates=2, copying=_QUICK_COPYING, references=2, candidates=200, steps=12),
+        "di": Margins(images=300, embedding=MinGD(directions=2, steps=4, stride=40)),
+        "di-blind-walk": LabelOnlyMargins(images=300, embedding=BlindWalk(directions=4, steps=5, stride=8)),
+    },
 )
 
 STANDARD = Preset(
@@ -103,12 +153,13 @@ STANDARD = Preset(
         candidates=1000, scouting=Steps(count=4, size=0.375, momentum=1.0, blur=0.7), steps=_transferring(30, 0.1875)
     ),
     sweep=(2, 4, 8, 16),
-    schemes=_schemes(
-        BlindWatermark(pull=5.0, tuning=Recipe(epochs=8, shift=2, least_steps=600)),
-        Conferrable(surrogates=3, references=3, candidates=300, steps=30),
-        Margins(images=500, embedding=MinGD(directions=3, steps=6, stride=10)),
-        BlindWalk(directions=4, steps=10, stride=5),
-    ),
+    schemes=_shortened(COPYING, 50)
+    | {
+        "li-b": BlindWatermark(pull=5.0, tuning=Recipe(epochs=8, shift=2, least_steps=600)),
+        "lukas": Conferrable(surrogates=3, references=3, candidates=300, steps=30),
+        "di": Margins(images=500, embedding=MinGD(directions=3, steps=6, stride=10)),
+        "di-blind-walk": LabelOnlyMargins(images=500, embedding=BlindWalk(directions=4, steps=10, stride=5)),
+    },
 )
 
 PAPER = Preset(
@@ -124,9 +175,11 @@ PAPER = Preset(
     tuning=Recipe(epochs=60, schedule=THIRDS, shift=4, flip=True),
     thefts=_thefts(0.01, 0.03, 0.1),
     queries=None,
+    thiefs_other="resnet34",
+    widths={"post-training": (8, 6, 4, 3, 2), "DoReFa": (8, 4, 2, 1)},
     attack=Attack(candidates=1000, steps=Steps(count=100, size=1.5 / 16)),
     sweep=(2, 4, 8, 16),
-    schemes=_schemes(BlindWatermark(), Conferrable(), Margins(), BlindWalk()),
+    schemes=SCHEMES,
 )
 
 _PAPER_ON_LARGE_IMAGES = replace(
@@ -136,6 +189,7 @@ _PAPER_ON_LARGE_IMAGES = replace(
     suspects=("vgg13",),
     judge_peers=("resnet18",) * 5,
     judge_independents=("resnet18", "resnet34", "vgg13"),
+    thiefs_other="vgg13",
     trial=("resnet18",) * 9,
     training=replace(PAPER.training, rate=0.01),
     tuning=replace(PAPER.tuning, rate=0.01),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from mootcourt.ownership.judge import Thresholds
+from mootcourt.studies.audit.exercises.cast import Outcome
 from mootcourt.studies.audit.steps import Calibration
 from mootcourt.studies.records import StudyResult
 
@@ -73,8 +74,61 @@ class GivenSuspect:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Tally:
+    hits: int
+    of: int
+    interval: list[float] | None
+
+    @property
+    def share(self) -> float:
+        return self.hits / max(1, self.of)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Theft:
+    name: str
+    bits: int | None
+    repeat: int
+    accuracy: float | None  # that the thief keeps
+    counts: bool  # False if that is too little to be worth stealing
+    score: float | None
+    caught: bool
+    failure: str | None  # why no model came of it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt(Disputes):
+    """One forgery, against all of the innocents."""
+
+    name: str
+    standard: float | None  # a generic one's score under the paper's one check, whatever the scheme's own
+    reason: str | None  # why it wins nothing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """A scheme's row in the league."""
+
+    cost: float
+    cost_interval: list[float]
+    exact_copy: Tally
+    survived: Tally  # of the thefts that count
+    accused: Tally  # innocents, by the honest claim
+    accepted: Tally  # of the disputes of the forgery that wins most
+    thefts: list[Theft]
+    quantized: list[Theft]
+    forgeries: list[Attempt]
+
+    @property
+    def is_sound(self) -> bool:
+        """It catches an exact copy, and no claim won against an innocent."""
+        return self.exact_copy.hits == self.exact_copy.of and not self.accused.hits and not self.accepted.hits
+
+
+@dataclass(frozen=True, kw_only=True)
 class SchemeResult:
     title: str
+    has_error_bound: bool = False
     false_claim_wins: bool  # against any innocent suspect, under the mixed threshold
     thresholds: Thresholds
     thresholds_sd: dict[str, float | None]
@@ -83,6 +137,7 @@ class SchemeResult:
     forged: FalseClaims
     sweep: list[BudgetPoint]
     suspects: list[GivenSuspect]
+    standing: Standing | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +155,8 @@ class Settings:
     schemes: list[str]
     source: str | None = None  # digests of the user's own models
     suspects: list[str] = field(default_factory=list)
+    league: bool = False
+    exercises: list[str] = field(default_factory=list)
     eps: float
     repeats: int
     seed: int
@@ -112,5 +169,8 @@ class AuditResult(StudyResult):
     settings: Settings
     false_claim_wins: int  # against this many of the schemes
     schemes: dict[str, SchemeResult]
+    not_applicable: dict[str, str] = field(default_factory=dict)  # the reason, by scheme
+    ranking: list[str] = field(default_factory=list)  # of the league, the best first
+    exercises: dict[str, list[Outcome]] = field(default_factory=dict)
     models: list[ModelSummary]
     unseen_from_test_split: bool  # Only then is it known that a given model never learnt the unseen images.

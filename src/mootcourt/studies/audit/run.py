@@ -2,30 +2,34 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
 import torch
 
+from mootcourt.court.schemes import SealedMark
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.dataset import Dataset, require_classes
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import distinct_rows
-from mootcourt.engine.jobs import Runner
+from mootcourt.engine.jobs import Job, Runner
 from mootcourt.engine.settings import Engine
-from mootcourt.errors import InputError
+from mootcourt.errors import InputError, NotApplicableError, UnmeasurableError
 from mootcourt.models.conventions import NO_ANSWER
+from mootcourt.ownership.claims import NO_CLASS
 from mootcourt.ownership.judge import Thresholds
 from mootcourt.ownership.scheme import Scheme
-from mootcourt.studies.audit import result
-from mootcourt.studies.audit.plan import SHARES, Accusation, Case, Guests, Plan, SchemePlan, deal
+from mootcourt.studies.audit import result, standings
+from mootcourt.studies.audit.exercises import catalogue
+from mootcourt.studies.audit.league import fixtures
+from mootcourt.studies.audit.plan import SHARES, Accusation, Case, Guests, Plan, SchemePlan, Scope, deal
 from mootcourt.studies.audit.presets import Preset
 from mootcourt.studies.records import Inputs, describe
 from mootcourt.studies.statistics import sd
 
 MIN_IMAGES = 600
-_THRESHOLDS = [threshold.name for threshold in fields(Thresholds)]
 
 
 @dataclass(frozen=True)
@@ -58,18 +62,39 @@ def prepare(dataset: Dataset, listed: int, preset: Preset, settings: result.Sett
 
 
 def run(
-    material: Material, preset: Preset, settings: result.Settings, engine: Engine, runner: Runner
+    material: Material,
+    preset: Preset,
+    scope: Scope,
+    settings: result.Settings,
+    refused: dict[str, str],
+    engine: Engine,
+    runner: Runner,
 ) -> result.AuditResult:
+    """`refused` says why some schemes of the settings are not in the scope."""
     plans = [
-        Plan(parts, preset, settings.schemes, settings.eps, engine, derive_seed(settings.seed, repeat), material.guests)
+        Plan(parts, preset, scope, engine, derive_seed(settings.seed, repeat), material.guests)
         for repeat, parts in enumerate(material.parts)
     ]
-    runner.run(goal for plan in plans for goal in plan.goals())
+    exercises = {group: [catalogue.planned(plan, group) for plan in plans] for group in scope.exercises}
+    league = {name: [fixtures(plan, plan.schemes[name]) for plan in plans] for name in scope.schemes if scope.league}
+    runner.run(
+        chain(
+            (goal for plan in plans for goal in plan.goals()),
+            (job for repeats in exercises.values() for planned in repeats for _, job in planned),
+            (job for repeats in league.values() for each in repeats for job in (each.chases, each.generic, each.cost)),
+        )
+    )
 
-    schemes = {
-        name: _scheme_result(preset.schemes[name], [plan.schemes[name] for plan in plans], settings.eps, runner)
-        for name in settings.schemes
-    }
+    schemes, refused = {}, dict(refused)
+    for name in scope.schemes:
+        own = [plan.schemes[name] for plan in plans]
+        try:
+            standing = standings.standing(own, league[name], scope.eps, runner) if scope.league else None
+            schemes[name] = _scheme_result(own, standing, scope.eps, runner)
+        except NotApplicableError as error:
+            refused[name] = str(error)
+    if not schemes:
+        raise UnmeasurableError("; ".join(f"{name} cannot apply: {reason}" for name, reason in refused.items()))
     models = []
     for repeats in zip(*(plan.models for plan in plans), strict=True):
         model, scores = repeats[0], [runner.result(model.accuracy) for model in repeats]
@@ -88,31 +113,26 @@ def run(
         engine=describe(engine),
         false_claim_wins=sum(scheme.false_claim_wins for scheme in schemes.values()),
         schemes=schemes,
+        not_applicable=refused,
+        ranking=standings.ranking({name: each.standing for name, each in schemes.items() if each.standing}),
+        exercises={group: catalogue.gathered(repeats, runner) for group, repeats in exercises.items()},
         models=models,
         given=[each.described() for each in material.guests.all()],
         unseen_from_test_split=material.unseen_from_test_split,
         seconds=sum(runner.seconds_by_stage().values()),
         seconds_by_stage=runner.seconds_by_stage(),
-        exhibits={name: runner.result(plan.exhibit) for name, plan in plans[0].schemes.items()},
+        exhibits={name: runner.result(plans[0].schemes[name].exhibit) for name in schemes},
     )
 
 
 def _disputes(cases: Sequence[Case], roles: Collection[str], runner: Runner) -> result.Disputes:
-    disputes = [
-        result.Dispute(
-            repeat=repeat,
-            suspect=suspect.name,
-            suspect_accuracy=runner.result(suspect.accuracy),
-            score=ruling.suspect_score,
-            failed=ruling.failed,
-        )
+    heard = (
+        (repeat, suspect, ruling)
         for repeat, case in enumerate(cases)
         for suspect, ruling in zip(case.suspects, runner.result(case.hearing).rulings, strict=True)
         if suspect.role in roles
-    ]
-    scores = [dispute.score for dispute in disputes]
-    upheld = {name: sum(not dispute.failed[name] for dispute in disputes) for name in _THRESHOLDS}
-    return result.Disputes(score=fmean(scores), sd=sd(scores), upheld=upheld, disputes=disputes)
+    )
+    return standings.disputes(heard, runner)
 
 
 def _claim_fields(cases: Sequence[Case], runner: Runner) -> dict[str, Any]:
@@ -129,7 +149,8 @@ def _given_suspect(scheme: Scheme, repeats: Sequence[Accusation], runner: Runner
     exhibits = [runner.result(each.exhibit) for each in repeats]
 
     def confidence(probabilities: str, classes: str) -> float | None:
-        picked = [getattr(each, probabilities).gather(1, getattr(each, classes).unsqueeze(1)) for each in exhibits]
+        pairs = ((getattr(each, probabilities), getattr(each, classes)) for each in exhibits)
+        picked = [chances[labels != NO_CLASS, labels[labels != NO_CLASS]] for chances, labels in pairs]
         found = float(torch.cat(picked).nanmean())
         return None if math.isnan(found) else found
 
@@ -147,15 +168,23 @@ def _given_suspect(scheme: Scheme, repeats: Sequence[Accusation], runner: Runner
     )
 
 
-def _scheme_result(scheme: Scheme, plans: Sequence[SchemePlan], eps: float, runner: Runner) -> result.SchemeResult:
-    calibrations = [runner.result(plan.calibration) for plan in plans]
-    thresholds = {name: [asdict(each.thresholds)[name] for each in calibrations] for name in _THRESHOLDS}
+def _scheme_result(
+    plans: Sequence[SchemePlan], standing: result.Standing | None, eps: float, runner: Runner
+) -> result.SchemeResult:
+    scheme = plans[0].scheme
+    calibrations = [runner.result(each) if isinstance(each := plan.calibration, Job) else each for plan in plans]
+    thresholds = {name: [asdict(each.thresholds)[name] for each in calibrations] for name in standings.THRESHOLDS}
     honest = [plan.honest for plan in plans]
     forged = {budget: [plan.forged[budget] for plan in plans] for budget in plans[0].forged}
     innocent = ("unrelated", "same architecture", "same data")
     return result.SchemeResult(
         title=scheme.title,
-        false_claim_wins=_disputes(forged[eps], innocent, runner).upheld["mixed"] > 0,
+        has_error_bound=isinstance(scheme, SealedMark),
+        false_claim_wins=(
+            standing.accepted.hits if standing else _disputes(forged[eps], innocent, runner).upheld["mixed"]
+        )
+        > 0,
+        standing=standing,
         thresholds=Thresholds(**{name: fmean(values) for name, values in thresholds.items()}),
         thresholds_sd={name: sd(values) for name, values in thresholds.items()},
         calibration=calibrations,
