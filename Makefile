@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint wheel-check bench gpu-check
 
 demo: .venv/installed
 	$(BIN)/mootcourt audit --out runs/demo
@@ -14,12 +14,25 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+wheel-check:
+	PYTHON=$(PYTHON) scripts/check_install.sh
+
+# Where there is a CUDA device. It takes under ten minutes by design, and has not yet been run on one.
+gpu-check: .venv/installed-peers
+	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'no CUDA device')"
+	$(BIN)/pytest -k cuda
+	$(BIN)/python benchmarks/gradients.py --device cuda --images 8192 --rounds 3
+	$(BIN)/python benchmarks/gpu.py
+
 bench: .venv/installed-peers
 	$(BIN)/python benchmarks/gradients.py
 	$(BIN)/python benchmarks/attacks.py
 	$(BIN)/python benchmarks/matrix.py
 	$(BIN)/python benchmarks/files.py
+	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/audit.py
+	$(BIN)/python benchmarks/audit.py --scheme all
 	$(BIN)/python benchmarks/court.py
 	$(BIN)/python benchmarks/registry.py
 

@@ -5,27 +5,12 @@ Arguments go to `mootcourt audit`. Without any, this times the demo.
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-import psutil
-
-
-def measure(command, environment):
-    started, peak = time.perf_counter(), 0
-    process = psutil.Popen(command, env=environment, stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
-        time.sleep(0.2)
-    if process.returncode:
-        sys.exit(f"the audit failed with exit code {process.returncode}")
-    return f"{time.perf_counter() - started:.1f} s, {peak / 1e9:.2f} GB over all processes"
+from common import measure
 
 
 def main():
@@ -33,7 +18,10 @@ def main():
         # A later --out, from the arguments, takes the place of this one.
         command = [sys.executable, "-m", "mootcourt", "audit", "--out", f"{folder}/out", *sys.argv[1:]]
         environment = {**os.environ, "MOOTCOURT_CACHE": f"{folder}/cache"}
-        first, second = (measure(command, environment) for _ in range(2))
+        first, second = (
+            "{:.1f} s, {:.2f} GB over all processes, exit code {}".format(*measure(command, environment))
+            for _ in range(2)
+        )
         out = [value for flag, value in pairwise(command) if flag == "--out"][-1]
         result = json.loads(Path(out, "result.json").read_text())
         size = sum(path.stat().st_size for path in Path(folder, "cache").iterdir())

@@ -1,7 +1,9 @@
 """What the benchmarks share."""
 
 import sys
+import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import MagicMock
 
@@ -32,4 +34,29 @@ def published_resnet20():
 def seconds(work):
     started = time.perf_counter()
     work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
     return time.perf_counter() - started
+
+
+def multiply_rate(dtype, device="cpu"):
+    """The machine's limit, in operations a second."""
+    matrix = torch.randn(2048, 2048).to(device, dtype)
+    return 2 * 2048**3 / min(seconds(lambda: matrix @ matrix) for _ in range(8))
+
+
+def measure(command, environment):
+    """Wall seconds, the peak of memory over all of its processes in GB, and its exit code."""
+    import psutil
+
+    started, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile() as log:
+        process = psutil.Popen([*map(str, command)], env=environment, stdout=log, stderr=log)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+            time.sleep(min(0.2, 0.01 + (time.perf_counter() - started) / 20))
+        log.seek(0)
+        if process.returncode not in (0, 3):  # An inconclusive verdict is work done too.
+            sys.exit(f"{command} failed:\n{log.read().decode()[-2000:]}")
+        return time.perf_counter() - started, peak / 1e9, process.returncode

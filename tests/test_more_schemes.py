@@ -69,7 +69,8 @@ def test_each_forgery_is_of_its_schemes_form_and_only_some_fail(name, honest, fo
     claim = scheme.forge(forger).claim
     assert scheme.objection(claim, ENGINE) is None
     score = scheme.score(claim.evidence, innocent, ENGINE)
-    assert score < 0.5 if name in ("li-a", "xu", "sealed", "sealed-triggers") else score > (scheme.threshold() or 0.5)
+    # An innocent gives these labels to a tenth of images or fewer, unless it is fooled.
+    assert (score > (scheme.threshold() or 0.25)) == (name not in ("li-a", "xu", "sealed", "sealed-triggers"))
 
 
 @pytest.mark.parametrize(
@@ -164,8 +165,10 @@ def test_blackmarks_spells_the_signature_whatever_the_class_within_a_cluster(hon
 
 def test_afa_lies_closer_to_its_guides_than_a_plain_attack_does(honest, owner):
     evidence = honest("afa")[2]
-    fast, steps = FastModels([owner.model], evidence.images, ENGINE), Steps(count=10, size=0.2)
-    plain = crafted_pixels(fast, evidence.images, towards, evidence.labels, eps=8 / 255, steps=steps, rng=generator(0))
+    pool, steps = (owner.unseen + owner.data).images, Steps(count=30, size=0.1)
+    covers = pool[torch.cdist(to_floats(evidence.images).flatten(1), to_floats(pool).flatten(1)).argmin(1)]
+    fast, eps = FastModels([owner.model], covers, ENGINE), evidence.aux["eps"]
+    plain = crafted_pixels(fast, covers, towards, evidence.labels, eps=eps, steps=steps, rng=generator(0))
     own, other = (
         (real_logits(owner.model, each, ENGINE) - evidence.aux["guides"]).norm(dim=1).mean()
         for each in (evidence.images, plain)

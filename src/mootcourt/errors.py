@@ -1,5 +1,6 @@
 """The failures that a user can act on. Each message is one line that names the cause."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -43,7 +44,9 @@ def optional(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f'this needs {error.name}; in your clone, run: pip install ".[{extra}]"') from None
+        raise InputError(
+            f'this needs {error.name}; run: {sys.executable} -m pip install "mootcourt[{extra}]"'
+        ) from None
 
 
 def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:

@@ -116,7 +116,8 @@ def audit(
 
     progress(0, 0, "timing this machine")
     example = material.parts[0]["test"]
-    sizes = fitted(sizes, example.shape)
+    sizes = fitted(sizes, example.shape, len(example.classes))
+    allowed = {name: sizes.schemes.get(name, scheme) for name, scheme in allowed.items()}
     probes = [build(architecture, example.shape, len(example.classes)) for architecture in sizes.trial]
     engine = study_engine(probes, example.images, device, settings.precision, cache)
     scope = Scope(schemes=allowed, eps=settings.eps, league=settings.league, exercises=settings.exercises)
@@ -136,6 +137,8 @@ def _load(
 ) -> tuple[Dataset, Guests]:
     owned, accused = open_models([] if source is None else [source]), open_models(suspects)
     rows, rng = torch.arange(len(listing)), generator(seed, "images")
+    if preset.only_classes and {*preset.only_classes} <= {*listing.classes}:
+        rows = rows[torch.isin(listing.labels, torch.tensor([*map(listing.classes.index, preset.only_classes)]))]
     if preset.max_images and len(rows) > preset.max_images * (2 if owned or accused else _READ_WHOLE):
         of_each_class = class_by_class(listing.labels, rng)[: 2 * sum(SHARES.values()) * len(listing.classes)]
         rows = torch.cat([of_each_class, at_most(preset.max_images * 3 // 2, rows, rng)]).unique()

@@ -1,5 +1,6 @@
 """Options and progress display that the commands share."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ def working() -> Iterator[Callable[[int, int, str], None]]:
     from mootcourt.engine.executors import keep_freed_memory
 
     keep_freed_memory()
+    (log := logging.getLogger("mootcourt")).setLevel(logging.INFO)
+    log.handlers, log.propagate = [_Notes()], False
     if not sys.stderr.isatty():
         yield _ProgressLines()
         return
@@ -44,6 +47,11 @@ def show(summary: object, out: Path | None) -> None:
     Console(highlight=False).print(summary)
     if out:
         print(f"\nReport: {out / 'report.html'}")
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)  # Looked up now, since a progress bar redirects it.
 
 
 class _ProgressLines:

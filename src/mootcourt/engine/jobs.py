@@ -7,9 +7,9 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
-from mootcourt.engine.executors import InProcess, Workers
+from mootcourt.engine.executors import InProcess, Local, Workers
 from mootcourt.engine.settings import one_thread
 from mootcourt.errors import NotApplicableError
 from mootcourt.store.cache import Cache, Record
@@ -48,6 +48,15 @@ def _leaves(argument: Any) -> Iterator[Any]:
         yield argument
 
 
+@dataclass(frozen=True)
+class Effort:
+    """So many images, forward and back through a network. It serves only to estimate a study's time."""
+
+    architecture: str
+    images: int
+    quantized: bool = False
+
+
 class Job(Generic[T]):
     """A call to make later. An argument that is a job, or a list of jobs, stands for their results."""
 
@@ -63,6 +72,11 @@ class Job(Generic[T]):
         )
         # Such a job runs in this process, which keeps the credentials and counts the queries.
         self.asks_a_server = any(getattr(each, "is_remote", False) for each in leaves)
+        self.efforts: tuple[Effort, ...] = ()
+
+    def taking(self, *efforts: Effort) -> Self:
+        self.efforts = efforts
+        return self
 
 
 @dataclass(frozen=True)
@@ -96,8 +110,18 @@ class Runner:
         self._seconds: dict[str, float] = {}
         self._fresh: dict[str, Any] = {}
 
-    def run(self, goals: Iterable[Job[Any]]) -> None:
-        """Finish `goals`, the earlier ones first."""
+    @property
+    def side_by_side(self) -> int | None:
+        return self._workers.count if isinstance(self._workers, Local) else None
+
+    def take_on(self, goals: Iterable[Job[Any]]) -> list[Job[Any]]:
+        """Gives all of the jobs that are not yet done."""
+        for goal in goals:
+            self._add(goal)
+        return [job for key, job in self._jobs.items() if key not in self._seconds]
+
+    def run(self, goals: Iterable[Job[Any]] = ()) -> None:
+        """Finish `goals` and all that was taken on, the earlier ones first."""
         for goal in goals:
             self._add(goal)
         while left := len(self._jobs) - len(self._seconds):
@@ -149,7 +173,7 @@ class Runner:
         return value
 
     def _drain(self, executor: Executor, places: int) -> None:
-        waiting = [job for key, job in self._jobs.items() if key not in self._seconds]
+        waiting = self.take_on([])
         running: dict[Future[tuple[Any, float]], Job[Any]] = {}
         while waiting or running:
             ready = (job for job in waiting if all(earlier.content_digest in self._seconds for earlier in job.inputs))

@@ -48,6 +48,9 @@ class Recipe:
     def epochs_for(self, images: int) -> int:
         return max(self.epochs, -(-self.least_steps // self.steps_in_epoch(images)))
 
+    def images_seen(self, images: int) -> int:
+        return self.epochs_for(images) * images
+
     def optimiser_for(self, model: nn.Module) -> torch.optim.Optimizer:
         if self.optimiser == "relative" or from_a_file(model):
             return _relative_adam(model)

@@ -35,6 +35,8 @@ THEFTS: dict[str, Callable[[Thief], nn.Module]] = {
     "query filter": disguises.query_filter,
 }
 
+NEW_MODELS = (extraction.distillation, extraction.retraining, extraction.other_architecture, extraction.knockoff)
+
 QUANTIZERS: dict[str, Callable[[Thief, int], nn.Module]] = {
     "post-training": editing.post_training,
     "DoReFa": tuning.dorefa,

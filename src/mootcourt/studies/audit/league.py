@@ -8,7 +8,7 @@ from torch import nn
 
 from mootcourt.court.schemes import own_tilt
 from mootcourt.data.images import LabelledImages
-from mootcourt.engine.jobs import Bundle, Job
+from mootcourt.engine.jobs import Bundle, Effort, Job
 from mootcourt.engine.scoring import paired_gain, predict, real_logits, share
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
@@ -18,7 +18,7 @@ from mootcourt.ownership.forgeries import filed_like
 from mootcourt.ownership.forging import Triggers
 from mootcourt.ownership.judge import Ruling
 from mootcourt.ownership.scheme import Scheme, standard_check
-from mootcourt.ownership.thefts.catalogue import QUANTIZERS, THEFTS
+from mootcourt.ownership.thefts.catalogue import NEW_MODELS, QUANTIZERS, THEFTS
 from mootcourt.ownership.thefts.thief import Thief
 from mootcourt.store.cache import Record
 from mootcourt.studies.audit import steps
@@ -128,7 +128,11 @@ def fixtures(plan: Plan, own: SchemePlan) -> Fixtures:
             "engine": engine,
             "seed": plan.seed_for("theft", name),
         }
-        return Job("stealing", rob, theft, Bundle(thief_of, means), test)
+        job = Job("stealing", rob, theft, Bundle(thief_of, means), test)
+        if theft in NEW_MODELS:
+            return job.taking(Effort(preset.source, preset.training.images_seen(len(accuser.holdings.data))))
+        # The others train for about as long as a plain fine-tuning does, on average.
+        return job.taking(Effort(preset.source, preset.thefts[0].images_seen(len(accuser.holdings.queries))))
 
     widths = [(kind, bits) for kind, each in preset.widths.items() for bits in each]
     thefts = {name: stolen(name, theft) for name, theft in ALL_THEFTS.items()}

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import split
-from mootcourt.engine.jobs import Fresh, Job
+from mootcourt.engine.estimate import training_job
+from mootcourt.engine.jobs import Effort, Fresh, Job
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import train_new
 from mootcourt.models.given import Given
 from mootcourt.ownership.claims import Forgery, Marking
 from mootcourt.ownership.forgeries import GENERIC
@@ -171,7 +171,7 @@ class Plan:
         models = []
         for number, architecture in enumerate(architectures):
             seed = self.seed_for(role, number)
-            job = Job("training", train_new, architecture, self.parts[part], self.preset.training, self.engine, seed)
+            job = training_job(architecture, self.parts[part], self.preset.training, self.engine, seed)
             models.append(self._model(role, architecture, part, job))
         return models
 
@@ -196,6 +196,7 @@ class Plan:
         for number, recipe in enumerate(self.preset.thefts):
             seed = self.seed_for(party.name, "thief", number)
             job = Job("stealing", steps.steal, victim, party.holdings.queries, recipe, self.engine, seed)
+            job.taking(Effort(self.preset.source, recipe.images_seen(len(party.holdings.queries))))
             copies.append(
                 self._model("stolen", party.source.architecture, party.name, job, f"tuned at {recipe.rate:g}")
             )
@@ -216,6 +217,8 @@ class Plan:
             )
             seed = self.seed_for(party.name, "mark", name)
             marking = Job("marking", steps.mark, argument, holdings, party.source.job, peers, seed)
+            if not scheme.deploys_model_as_is and not scheme.marks_answers_only:
+                marking.taking(Effort(preset.source, preset.tuning.images_seen(len(holdings.data))))
             return marking, self.copies(party, party.source.job if scheme.deploys_model_as_is else marking)
 
         calibration: Job[steps.Calibration] | steps.Calibration

@@ -64,6 +64,7 @@ ALIASES = {"zhang": ["zhang-content", "zhang-noise", "zhang-unrelated"], "zhao":
 class Preset:
     max_side: int
     max_images: int | None
+    only_classes: tuple[str, ...] = ()  # where the data has them all
     source: str
     peers: tuple[str, ...]  # the accuser's other models
     suspects: tuple[str, ...]  # architectures that the accuser never uses
@@ -165,6 +166,11 @@ STANDARD = Preset(
 PAPER = Preset(
     max_side=224,
     max_images=None,
+    # Of ImageNet: goldfish, vulture, box turtle, clumber, tabby, cheetah, bassoon, cliff dwelling, wing and dough.
+    only_classes=tuple(
+        f"n0{number}"
+        for number in (1443537, 1616318, 1669191, 2101556, 2123045, 2130308, 2804610, 3042490, 4592741, 7860988)
+    ),
     source="wrn-28-10",
     peers=("wrn-28-10",) * 10,
     suspects=("resnet34",),
@@ -195,11 +201,22 @@ _PAPER_ON_LARGE_IMAGES = replace(
     tuning=replace(PAPER.tuning, rate=0.01),
     thefts=_thefts(0.001, 0.003, 0.01),
     attack=Attack(candidates=500, steps=Steps(count=50, size=1.5 / 16)),
+    schemes=SCHEMES | {"jia": Entangled(kappa=23.0)},
+)
+
+_PAPER_ON_FACES = replace(
+    _PAPER_ON_LARGE_IMAGES,
+    training=replace(PAPER.training, epochs=10),
+    tuning=replace(PAPER.tuning, epochs=10),
+    thefts=PAPER.thefts,
+    schemes=SCHEMES | {"adi": Backdoor(triggers_in_a_batch=2), "jia": Entangled(kappa=0.23)},
 )
 
 PRESETS = {"quick": QUICK, "standard": STANDARD, "paper": PAPER}
 
 
-def fitted(preset: Preset, shape: Shape) -> Preset:
-    """The paper uses other networks for ImageNet than for CIFAR-10."""
-    return _PAPER_ON_LARGE_IMAGES if preset is PAPER and max(shape[1:]) > 64 else preset
+def fitted(preset: Preset, shape: Shape, classes: int) -> Preset:
+    """The paper has settings for CIFAR-10, for ImageNet, and for one attribute of CelebA."""
+    if preset is not PAPER or max(shape[1:]) <= 64:
+        return preset
+    return _PAPER_ON_FACES if classes == 2 else _PAPER_ON_LARGE_IMAGES

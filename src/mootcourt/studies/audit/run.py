@@ -14,6 +14,7 @@ from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.dataset import Dataset, require_classes
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import distinct_rows
+from mootcourt.engine.estimate import announce
 from mootcourt.engine.jobs import Job, Runner
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import InputError, NotApplicableError, UnmeasurableError
@@ -77,13 +78,15 @@ def run(
     ]
     exercises = {group: [catalogue.planned(plan, group) for plan in plans] for group in scope.exercises}
     league = {name: [fixtures(plan, plan.schemes[name]) for plan in plans] for name in scope.schemes if scope.league}
-    runner.run(
+    pending = runner.take_on(
         chain(
             (goal for plan in plans for goal in plan.goals()),
             (job for repeats in exercises.values() for planned in repeats for _, job in planned),
             (job for repeats in league.values() for each in repeats for job in (each.chases, each.generic, each.cost)),
         )
     )
+    announce(pending, material.parts[0]["test"], engine, runner.side_by_side)
+    runner.run()
 
     schemes, refused = {}, dict(refused)
     for name in scope.schemes:

@@ -8,10 +8,10 @@ from torch import nn
 
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
+from mootcourt.engine.estimate import training_job
 from mootcourt.engine.jobs import Job
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.training import train_new
 from mootcourt.models.post_training import quantize
 from mootcourt.models.quantizers import FLOAT_BITS
 from mootcourt.models.served import ACCESS
@@ -59,7 +59,7 @@ def trained(
             versions += [("retrained", "retrained", None), ("quantized layout", "layout", FLOAT_BITS)]
         entrants = []
         for label, kind, bits in versions:
-            job = Job("training", train_new, family, data, recipe, engine, derive_seed(seed, family, label), bits)
+            job = training_job(family, data, recipe, engine, derive_seed(seed, family, label), bits)
             entrants.append(
                 Entrant(f"{family} {label}", family, kind, bits, job, exact if kind == "dorefa" else engine)
             )
