@@ -36,6 +36,7 @@ def honest(owner, parts):
     @cache
     def marked(name):
         scheme = QUICK.schemes[name].with_judges_images(parts["innocent"])
+        scheme = replace(scheme, extreme=10.0) if name == "li-a" else scheme  # 100 takes more images than these.
         marking = scheme.mark(owner)
         return scheme, marking.deployed, marking.claim.evidence
 

@@ -10,6 +10,7 @@ from mootcourt.data.images import LabelledImages
 from mootcourt.engine.scoring import predict, share
 from mootcourt.engine.settings import Engine
 from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
+from mootcourt.ownership.forgeries import one_label, untargeted
 from mootcourt.ownership.forging import Forger
 
 
@@ -50,7 +51,7 @@ class Scheme(ABC):
 
     def forge(self, forger: Forger) -> Forgery:
         """Make a false claim. One with no `aux` gets that of the accuser's honest claim."""
-        return forger.claim(forger.triggers(forger.candidates()))
+        return forger.claim(untargeted(forger))
 
     def with_judges_images(self, pool: LabelledImages) -> Self:
         """For a scheme whose judge asks about images of its own."""
@@ -64,6 +65,9 @@ class OneLabel(Scheme):
 
     def objection(self, claim: Claim, engine: Engine) -> str | None:
         return "the triggers do not share one label" if len(claim.evidence.labels.unique()) > 1 else None
+
+    def forge(self, forger: Forger) -> Forgery:
+        return forger.claim(one_label(forger))
 
 
 class LabelAgreement(Scheme):

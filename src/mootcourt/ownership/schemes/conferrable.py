@@ -13,6 +13,7 @@ from mootcourt.engine.passes import FastModels
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import predict, real_logits
 from mootcourt.ownership.claims import Evidence, Forgery, Marking, Owner
+from mootcourt.ownership.forgeries import untargeted
 from mootcourt.ownership.forging import Forger
 from mootcourt.ownership.scheme import Scheme
 
@@ -82,7 +83,7 @@ class Conferrable(Scheme):
 
     def forge(self, forger: Forger) -> Forgery:
         """The push against independent models turns into a pull."""
-        return forger.claim(forger.triggers(forger.candidates()), **self._aux())
+        return forger.claim(untargeted(forger), **self._aux())
 
     def _aux(self) -> dict[str, float]:
         return {"eps": self.eps, "cutoff": self.cutoff}

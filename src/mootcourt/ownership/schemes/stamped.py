@@ -9,9 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from mootcourt.data.images import LabelledImages, to_floats, to_pixels
-from mootcourt.engine.scoring import predict
-from mootcourt.ownership.claims import NO_CLASS, Evidence, Forgery, Marking, Owner
-from mootcourt.ownership.forging import Forger
+from mootcourt.ownership.claims import NO_CLASS, Evidence, Marking, Owner
 from mootcourt.ownership.scheme import OneLabel
 
 _MOST_LEARNT = 1000
@@ -30,13 +28,6 @@ class Stamped(OneLabel):
         marked = owner.taught(torch.cat([learnt.images, covers.images]), torch.cat([target, covers.labels]))
         shown = self.stamp(owner.candidates(owner.triggers, aux["source_class"]), owner.seed)
         return Marking.of(marked, Evidence(shown.images, target[:1].repeat(len(shown)), shown.labels, aux))
-
-    def forge(self, forger: Forger) -> Forgery:
-        aux = {**forger.owner.class_pair(), "seed": forger.owner.seed}
-        stamped = self.stamp(forger.candidates(aux["source_class"]), forger.owner.seed)
-        if (stamped.labels == NO_CLASS).all():  # No label is the right one, so it takes that which comes most easily.
-            aux["target_class"] = int(predict(forger.owner.model, stamped.images, forger.owner.engine).mode().values)
-        return forger.claim(forger.triggers(stamped, torch.full_like(stamped.labels, aux["target_class"])), **aux)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import real_logits, share
 from mootcourt.engine.settings import Engine
 from mootcourt.ownership.claims import Claim, Evidence, Forgery, Marking, Owner
+from mootcourt.ownership.forgeries import untargeted
 from mootcourt.ownership.forging import Forger
 from mootcourt.ownership.identity import UNSIGNED, Signature
 from mootcourt.ownership.scheme import Scheme
@@ -90,7 +91,7 @@ class TargetedPrint(Scheme):
 
     def forge(self, forger: Forger) -> Forgery:
         """An alike pair is one image twice. An unlike one is pushed into its class, and out of it, for every model."""
-        signature, triggers = Signature.of(forger.owner), forger.triggers(forger.candidates())
+        signature, triggers = Signature.of(forger.owner), untargeted(forger)
         alike, clean = signature.bits(self.bits) == 1, triggers.originals
         rows = ((~alike).cumsum(0) - 1) % len(clean)
         covers = forger.perturb(clean.images, towards, clean.labels, forger.attack.steps)[rows]

@@ -90,10 +90,8 @@ class Preset:
 def _shortened(copying: Recipe, steps: int) -> dict[str, Scheme]:
     """For marking that lasts a few hundred steps, where the authors train for tens of epochs."""
     return SCHEMES | {
-        "li-a": NullEmbedding(extreme=4.0, longer=2),
-        "guo": Message(strength=0.5, longer=2),
-        "namba": Weighted(longer=2),
-        "xu": Serial(longer=2),
+        "li-a": NullEmbedding(longer=2),
+        "guo": Message(longer=2),
         "afa": GuidedLogits(steps=steps),
         "ipguard": NearBoundary(steps=5 * steps),
         "metav": MetaVerifier(copies=2, copying=copying, steps=2 * steps),
@@ -132,6 +130,8 @@ QUICK = Preset(
     schemes=_shortened(_QUICK_COPYING, 30)
     | {
         "li-b": BlindWatermark(pull=3.0, tuning=Recipe(epochs=1, batch_size=64, least_steps=240)),
+        "namba": Weighted(longer=2),
+        "xu": Serial(longer=2),
         "lukas": Conferrable(surrogates=2, copying=_QUICK_COPYING, references=2, candidates=200, steps=12),
         "di": Margins(images=300, embedding=MinGD(directions=2, steps=4, stride=40)),
         "di-blind-walk": LabelOnlyMargins(images=300, embedding=BlindWalk(directions=4, steps=5, stride=8)),
