@@ -83,3 +83,11 @@ def test_train_takes_a_module_and_leaves_it_alone(parts, linear):
     assert not model[1].weight.any()
     with pytest.raises(InputError, match="the data has 10 classes"):
         mootcourt.train(linear(torch.zeros(4, 784)), (data.images, data.labels))
+
+
+def test_a_model_trained_channels_last_is_written_without_gathers():
+    model = build("resnet20", (3, 32, 32), 10).to(memory_format=torch.channels_last)
+    operators = {
+        node.op_type for node in onnx.load_model_from_string(to_onnx(model, (3, 32, 32), "abcdefghij")).graph.node
+    }
+    assert not operators & {"Gather", "GatherND", "Range"}

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from mootcourt.attacks.budget import doubling
 from mootcourt.attacks.ifgsm import Steps, crafted_pixels
+from mootcourt.attacks.losses import log_odds
 from mootcourt.court import students
 from mootcourt.court.queries import survives_mirroring
 from mootcourt.crypto.digest import derive_seed, generator
@@ -28,6 +29,9 @@ from mootcourt.models.conventions import NO_ANSWER
 IMAGES, FLOOR, LEVEL = 200, 0.6, 0.999
 REFERENCES, LEAST_JURORS = 4, 4
 _BUDGETS = doubling(16 / 255)
+# The other terms stop once each reference is right, which leaves examples that reach many independent models. This one
+# goes on pushing. More of it loses students too.
+_REPULSION = 0.06
 _ENOUGH = 0.9
 _STEPS = Steps(count=50, size=0.1, momentum=1.0)
 _SURROGATES = ("vgg-small", "nin-small", "inception-small", "allconv-small")
@@ -152,7 +156,8 @@ class Bench:
         def conferred(logits: Tensor, aims: Tensor) -> Tensor:
             chances, rows = logits.log_softmax(2), torch.arange(len(aims))
             on_target, on_truth = chances[:copies, rows, aims[:, 0]], chances[copies:, rows, aims[:, 1]]
-            return (on_target[0] + on_target[1:].mean(0) + on_truth.mean(0)) / 3
+            repelled = -log_odds(logits[copies:], aims[:, 0]).mean(0)
+            return on_target[0] + on_target[1:].mean(0) + on_truth.mean(0) + _REPULSION * repelled
 
         models = FastModels([source, *surrogates, *references], drawn.images, self.engine)
         aims = torch.stack([targets, drawn.labels], 1)

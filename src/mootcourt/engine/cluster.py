@@ -12,6 +12,7 @@ from mootcourt.errors import InputError, UnmeasurableError, first_line, optional
 from mootcourt.store.versions import LAYERS, layer_version
 
 _SECONDS_TO_CONNECT, _SECONDS_FOR_A_WORKER = 15, 600
+_LEAST_IN_FLIGHT = 16  # More than the workers, so that each has its next inputs on the way and latecomers find work.
 
 
 def _prepare_worker() -> str:
@@ -53,6 +54,6 @@ class Cluster:
                     raise InputError(f"the worker {strays[0]} has another version of mootcourt or of torch")
                 if max(threads := client.nthreads().values()) > 1:  # Jobs seed torch's one global generator.
                     raise InputError("start each worker with --nthreads 1, and use --nworkers for more")
-                yield client.get_executor(pure=False), 2 * len(threads)  # Each has its next job's inputs on the way.
+                yield client.get_executor(pure=False), max(_LEAST_IN_FLIGHT, 2 * len(threads))
             except (distributed.KilledWorker, CancelledError, TimeoutError, distributed.comm.CommClosedError) as error:
                 raise UnmeasurableError(f"the cluster failed ({first_line(error)}); run again to resume") from error

@@ -26,7 +26,8 @@ def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str], outputs: Seq
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             program = torch.onnx.export(
-                frozen_copy(model),
+                # Channels-last weights would leave gathers in the file, which only restore strides.
+                frozen_copy(model).to(memory_format=torch.contiguous_format),  # type: ignore[call-overload]
                 (torch.zeros(2, *shape),),
                 input_names=["images"],
                 output_names=outputs,
