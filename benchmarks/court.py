@@ -36,6 +36,7 @@ from mootcourt.store.cache import Cache
 
 MODELS = SHARED / "models"
 DATA = {"cifar": CIFAR, "fashion": Path("/usr/share/datasets/fashion-mnist")}
+PARTS = ("verdicts", "copies", "innocents")
 DRAWS, INNOCENTS, KEPT_WITHIN = 10_000, 20, 0.03
 # Those that train a new model from less than the source's answers on its own kind of images end far less accurate.
 STEALING = {name: theft for name, theft in THEFTS.items() if name not in ("knockoff", "retraining")} | {
@@ -55,7 +56,8 @@ AS_FILES = (
 
 
 class Case:
-    def __init__(self, folder, data):
+    def __init__(self, folder, data, cost, scheme):
+        self.cost, self.scheme, self.prefix = cost, scheme, str(cost) + f"-{scheme}" * (scheme != "sealed")
         self.folder, self.runner = folder, Runner(Cache(folder / "cache"), Local(2))
         dataset = open_dataset(DATA[data])
         self.learn = dataset.data[~dataset.is_test][:50_000]
@@ -93,14 +95,24 @@ class Case:
             paths[name].write_bytes(to_onnx(self.runner.result(job), self.learn.shape, self.learn.classes))
         return paths
 
-    def seal(self, cost):
+    def seal(self):
         """Gives the marked model and the evidence."""
         if not (key := self.folder / "key").exists():
             mootcourt.keygen(key)
-        private, marked, evidence = (self.folder / f"{cost}-{name}" for name in ("private", "marked.onnx", "evidence"))
+        private, marked, evidence = (
+            self.folder / f"{self.prefix}-{name}" for name in ("private", "marked.onnx", "evidence")
+        )
         if not evidence.exists():
-            made = mootcourt.claim(self.original, self.folder / "owner.npz", key, out=private, deploy=marked, cost=cost)
-            print(f"claim at a cost of {cost}: {made.seconds:.0f} s", flush=True)
+            made = mootcourt.claim(
+                self.original,
+                self.folder / "owner.npz",
+                key,
+                out=private,
+                deploy=marked,
+                cost=self.cost,
+                scheme=self.scheme,
+            )
+            print(f"claim: {made.seconds:.0f} s", flush=True)
             mootcourt.disclose(private, out=evidence)
         return marked, evidence
 
@@ -119,6 +131,12 @@ class Case:
         )
         return {name: Job("stealing", STEALING[name], thief) for name in names}
 
+    def int8(self, source):
+        (path := self.folder / f"{self.prefix}-int8.onnx").write_bytes(
+            to_int8(source.read_bytes(), self.learn.images[:256] / 255)
+        )
+        return path
+
     def verdicts(self, evidence, suspects):
         for name, path in suspects.items():
             verdict = mootcourt.judge(evidence, path, self.folder / "judge.npz")
@@ -127,23 +145,24 @@ class Case:
             print(f"{name:28} {right:.1%} right  {scores}  {verdict.outcome}  {verdict.seconds:.0f} s", flush=True)
 
 
-def done_when(case, cost):
+def done_when(case):
     """Through the public functions, with each suspect as a file."""
-    marked, evidence = case.seal(cost)
+    marked, evidence = case.seal()
     stolen = case.files(
-        {f"{cost}-{name}": job for name, job in case.thefts(marked, ["own answers", "other architecture"]).items()}
+        {
+            f"{case.prefix}-{name}": job
+            for name, job in case.thefts(marked, ["own answers", "other architecture"]).items()
+        }
     )
-    (int8 := case.folder / f"{cost}-int8.onnx").write_bytes(
-        to_int8(stolen[f"{cost}-own answers"].read_bytes(), case.learn.images[:256] / 255)
-    )
+    int8 = case.int8(stolen[f"{case.prefix}-own answers"])
     others = {path.name: path for path in case.others}
     case.verdicts(
         evidence, {"original": case.original, **others, "marked": marked, **stolen, "own answers, int8": int8}
     )
 
 
-def copies(case, party, asked, marked):
-    jobs = case.thefts(marked, STEALING)
+def copies(case, party, asked, marked, names):
+    jobs = case.thefts(marked, names)
     case.runner.run(jobs.values())
     models = {"marked": open_model(marked).lower(case.learn.shape)} | {
         name: case.runner.result(job) for name, job in jobs.items()
@@ -152,15 +171,14 @@ def copies(case, party, asked, marked):
     for name, model in models.items():
         logits, answers = (real_logits(model, each, Engine()) for each in (case.test.images, asked.images))
         right = share(logits[:, in_order_of(logits, case.test.labels)].argmax(1) == case.test.labels)
-        rows[name] = right, findings(party.evidence, asked.reading, asked.truth, Testimony(answers, {}))
+        shown = {number: real_logits(model, each, Engine()) for number, each in party.evidence.triggers.items()}
+        rows[name] = right, findings(party.evidence, asked.reading, asked.truth, Testimony(answers, shown))
         print(f"{name:28} {right:.1%} right  " + " / ".join(f"{test.score:.1f}" for test in rows[name][1]), flush=True)
     kept = [
         tests for name, (right, tests) in rows.items() if name != "marked" and right >= rows["marked"][0] - KEPT_WITHIN
     ]
-    from_labels, from_any = (
-        sum(tests[0].found for tests in kept),
-        sum(any(test.found for test in tests) for tests in kept),
-    )
+    from_labels = sum(any(test.found and not test.needs_scores for test in tests) for tests in kept)
+    from_any = sum(any(test.found for test in tests) for tests in kept)
     print(f"of {len(kept)} copies within 3 points, derived from labels: {from_labels}; with scores: {from_any}")
 
 
@@ -193,8 +211,8 @@ def innocents(case):
 
 
 def fingerprints(case, marked, unrelated):
-    stolen = case.files({f"{COST}-{name}": job for name, job in case.thefts(marked, AS_FILES).items()})
-    suspects = [*stolen.values(), case.folder / f"{COST}-int8.onnx", *unrelated]
+    stolen = case.files({f"{case.prefix}-{name}": job for name, job in case.thefts(marked, AS_FILES).items()})
+    suspects = [*stolen.values(), case.int8(stolen[f"{case.prefix}-own answers"]), *unrelated]
     result = mootcourt.compare(marked, suspects, panel=case.folder / "panel", data=case.folder / "panel.npz")
     print(f"compare, {len(suspects)} suspects: {result.seconds:.0f} s")
     for each in result.suspects:
@@ -205,16 +223,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", choices=DATA, default="cifar", help="fashion is Debian's dataset-fashion-mnist")
     parser.add_argument("--folder", type=Path, default=Path("runs/court"))
-    parser.add_argument("--cost", type=float, default=COST, help="at any other than the default, only five verdicts")
+    parser.add_argument("--cost", type=float, default=COST)
+    parser.add_argument("--scheme", default="sealed")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--thefts", nargs="+", choices=STEALING, default=STEALING, help="for the part `copies`")
     options = parser.parse_args()
     keep_freed_memory()
     (folder := options.folder / options.data).mkdir(parents=True, exist_ok=True)
-    done_when(case := Case(folder, options.data), options.cost)
-    if options.cost == COST:
-        marked, evidence = case.seal(COST)
-        party = hearing.admit("accuser", read_files(evidence), Trust())
-        asked = queries.choose(case.test, party.reference, 9300)
-        copies(case, party, asked, marked)
+    marked, evidence = (case := Case(folder, options.data, options.cost, options.scheme)).seal()
+    party = hearing.admit("accuser", read_files(evidence), Trust())
+    asked = queries.choose(case.test, party.reference, 9300)
+    if "verdicts" in options.parts:
+        done_when(case)
+    if "copies" in options.parts:
+        copies(case, party, asked, marked, options.thefts)
+    if "innocents" in options.parts:
         members, unrelated = innocents(case)
         opened = [*members, *map(open_model, [case.original, *unrelated])]
         false_rates(party, asked, [each.lower(case.learn.shape) for each in opened])

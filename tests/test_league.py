@@ -54,7 +54,7 @@ def test_your_own_scheme_gets_the_whole_table(example):
         ("DoReFa", 4),
     ]
     reasons = {each.name: each.reason for each in standing.forgeries}
-    assert (len(reasons), reasons["easy images"]) == (7, "a label is not of the next class")
+    assert (len(reasons), reasons["easy images"]) == (8, "a label is not of the next class")
     assert all(bool(each.reason) == (each.upheld["mixed"] == 0) for each in standing.forgeries)
 
 
@@ -102,8 +102,10 @@ def test_no_number_of_copies_caught_makes_up_for_a_convicted_innocent(example):
     assert result.ranking == ["best", "near", "weak", "forgeable"]
     advice = " ".join(league_words.recommendation(result))
     assert advice.startswith("Choose best.")
-    assert "apart from near, by" in advice
+    assert "ahead of near." in advice
     assert "best, near and weak resisted the forgeries tried, and no more" in advice
+    bounded = replace(result, schemes={**result.schemes, "near": replace(result.schemes["near"], has_error_bound=True)})
+    assert league_words.recommendation(bounded)[0].startswith("Choose near.")
     assert league_words.recommendation(with_rows(example[0], forgeable=(20, 1)))[0].startswith("Rely on none")
 
 

@@ -49,9 +49,14 @@ def input_diversity(forger: Forger) -> Triggers:
     return untargeted(Forger(forger.owner, attack, forger.eps))
 
 
+def twice_the_budget(forger: Forger) -> Triggers:
+    """No judge has the originals, so none can hold a forger to a budget."""
+    return one_label(Forger(forger.owner, forger.attack, min(1.0, 2 * forger.eps)))
+
+
 GENERIC: dict[str, Callable[[Forger], Triggers]] = {
     each.__name__.replace("_", " "): each
-    for each in (untargeted, one_label, easy_images, hard_images, quantized_ensemble, input_diversity)
+    for each in (untargeted, one_label, easy_images, hard_images, quantized_ensemble, input_diversity, twice_the_budget)
 }
 
 

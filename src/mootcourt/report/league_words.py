@@ -55,21 +55,28 @@ def _escapes(standing: Standing) -> list[str]:
 
 def recommendation(result: AuditResult) -> list[str]:
     rows = list(ranked(result).values())
-    (best, own), sound = rows[0], [pair for pair in rows if pair[1].is_sound]
-    if not sound:
+    if not (sound := [pair for pair in rows if pair[1].is_sound]):
         return [
             "Rely on none of these: each missed an exact copy, or upheld a claim against an innocent. "
-            f"{best.title} does least badly."
+            f"{rows[0][0].title} does least badly."
         ]
+    # That no forgery here beat a scheme is far weaker than that none can.
+    best, own = next((pair for pair in sound if pair[0].has_error_bound), sound[0])
     sentences = [
-        f"Choose {best.title}. It convicted no innocent, it survived {count(own.survived)} thefts, and it "
+        f"Choose {best.title}. It convicted no innocent"
+        + ", and has a bound on that error" * best.has_error_bound
+        + f". It survived {count(own.survived)} thefts, and "
         + (f"cost {percent(own.cost)} points." if own.cost > 0 else "cost no accuracy.")
     ]
     if escapes := _escapes(own):
         sentences.append(f"A thief escapes it by {_listed(escapes)}.")
     low = (own.survived.interval or [0.0])[0]
-    if close := [scheme.title for scheme, each in sound[1:] if (each.survived.interval or [1.0])[-1] >= low]:
-        sentences.append(f"This run does not set it apart from {_listed(close)}, by the intervals of thefts survived.")
+    if close := [
+        scheme.title for scheme, each in sound if each is not own and (each.survived.interval or [1.0])[-1] >= low
+    ]:
+        sentences.append(
+            f"By the intervals of thefts survived, this run does not show it to be ahead of {_listed(close)}."
+        )
     if unproven := [scheme.title for scheme, _ in sound if not scheme.has_error_bound]:
         sentences.append(
             f"{_listed(unproven)} resisted the forgeries tried, and no more: only a seal has an error bound."
@@ -78,6 +85,7 @@ def recommendation(result: AuditResult) -> list[str]:
 
 
 def scheme_findings(scheme: SchemeResult, standing: Standing) -> list[str]:
+    blurred = any(each.extracted and min(each.extracted) <= max(each.independent) for each in scheme.calibration)
     winners = [each.name for each in standing.forgeries if not each.reason]
     return [
         f"Its honest claim is upheld against {count(standing.exact_copy)} exact copies, and against "
@@ -87,6 +95,7 @@ def scheme_findings(scheme: SchemeResult, standing: Standing) -> list[str]:
         f"These forgeries win: {_listed(winners)}."
         if winners
         else f"None of {len(standing.forgeries)} forgeries wins.",
+        *["Its threshold means little: the judge's own copies score no higher than its independent models."] * blurred,
     ]
 
 

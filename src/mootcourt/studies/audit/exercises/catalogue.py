@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import cycle, islice
 
-from mootcourt.court.fingerprint import LEAST_JURORS, REFERENCES
+from mootcourt.court.panel import SIZE as PANEL_SIZE
 from mootcourt.engine.jobs import Bundle, Job, Runner
 from mootcourt.errors import NotApplicableError
 from mootcourt.models.quantizers import FLOAT_BITS
@@ -78,9 +78,7 @@ def _cast(plan: Plan, group: str) -> Bundle:
         own = {"model": party.source.job, "peers": jobs_of(party.peers), "seed": plan.seed_for(party.name, "exercises")}
         return Bundle(Owner, vars(party.holdings) | own)
 
-    missing = islice(
-        cycle(plan.preset.judge_peers), max(0, REFERENCES + LEAST_JURORS - len(plan.rivals) - len(plan.judge.peers))
-    )
+    missing = islice(cycle(plan.preset.judge_peers), max(0, PANEL_SIZE - len(plan.rivals) - len(plan.judge.peers)))
     panel = [*plan.rivals, *plan.judge.peers, *plan.train("judge's panel", list(missing), "judge-rivals")]
     triggers = {name: plan.generic_triggers[name] for name in quantized.FORGERIES}
     return Bundle(

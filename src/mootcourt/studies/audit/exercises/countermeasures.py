@@ -15,7 +15,7 @@ from mootcourt.crypto.digest import generator
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine.lessons import Hardening
 from mootcourt.engine.passes import FastModels
-from mootcourt.engine.scoring import accuracy, predict, share
+from mootcourt.engine.scoring import accuracy, predict, real_logits, share
 from mootcourt.engine.training import train
 from mootcourt.models.architectures import build
 from mootcourt.ownership.claims import NO_CLASS, Evidence, Owner
@@ -41,16 +41,30 @@ class Committee(nn.Module):
         return torch.stack([member(images) for member in self.members]).mean(0)
 
 
+def _nearest(cast: Cast, targets: Tensor) -> LabelledImages:
+    """For each target, an image of another class that the accuser's models nearly give it already."""
+    accuser, pool = cast.accuser, cast.accuser.candidates(10 * len(targets))
+    chances = real_logits(Committee([accuser.model, *accuser.peers]), pool.images, cast.engine).log_softmax(1)
+    order = chances.scatter(1, pool.labels.unsqueeze(1), -torch.inf).argsort(0, descending=True)
+    earlier = (targets == targets.unsqueeze(1)).tril(-1).sum(1)
+    return pool[order[earlier % len(pool), targets]]
+
+
 def replayed_generation(cast: Cast, adi: Brief) -> list[Outcome]:
     """A fingerprint of plain targeted examples, which the judge makes again from the source, the samples and a seed."""
 
+    accuser, judge, count = cast.accuser, cast.judge, cast.accuser.triggers
+    seeded = torch.randint(len(accuser.data.classes), (count,), generator=generator(cast.seed, "replay"))
+
     def generated(source: nn.Module, samples: LabelledImages) -> Evidence:
-        rng, fast = generator(cast.seed, "replay"), FastModels([source], samples.images, cast.engine)
-        targets = samples.wrong_labels(rng)
+        rng, fast, targets = (
+            generator(cast.seed),
+            FastModels([source], samples.images, cast.engine),
+            seeded[: len(samples)],
+        )
         images = crafted_pixels(fast, samples.images, towards, targets, eps=cast.eps, steps=_GENERATION, rng=rng)
         return Evidence(images, targets, samples.labels)
 
-    accuser, judge, count = cast.accuser, cast.judge, cast.accuser.triggers
     own = generated(judge.model, judge.candidates(count))
     low, high = (adi.scheme.scores(own, group, cast.engine) for group in (cast.rivals, cast.judges_copies))
     brief, samples = replace(adi, calibration=Calibration.of(low, high)), accuser.candidates(count)
@@ -63,8 +77,8 @@ def replayed_generation(cast: Cast, adi: Brief) -> list[Outcome]:
         suspects = cast.accusers_copies if party == OWNER else cast.innocents
         return brief.heard("Replayed generation", party, filed or again, suspects, objection)
 
-    targets = samples.wrong_labels(generator(cast.seed, "replay"))
-    chosen = replace(samples, images=cast.forger().perturb(samples.images, towards, targets, cast.preset.attack.steps))
+    chosen = _nearest(cast, seeded)
+    chosen = replace(chosen, images=cast.forger().perturb(chosen.images, towards, seeded, cast.preset.attack.steps))
     return [
         heard(OWNER, accuser.model, samples, generated(accuser.model, samples)),
         heard(

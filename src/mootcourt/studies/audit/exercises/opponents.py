@@ -1,6 +1,5 @@
 """Accusers who know the judge. Each meets the defence that it was made to beat, and then the seal."""
 
-from dataclasses import replace
 from statistics import fmean
 
 import torch
@@ -65,28 +64,26 @@ def _student(cast: Cast, teacher: nn.Module, purpose: str) -> nn.Module:
 
 
 def _steered(cast: Cast, stand_in: nn.Module, suspect: nn.Module) -> Triggers:
-    """Towards a wrong label on the source and on `stand_in`, and towards the truth on the accuser's other models.
+    """Towards a wrong label on `stand_in`, and towards the truth on the accuser's own models.
 
-    It then asks the suspect, and keeps what fools that and fewest of its own.
+    It then asks the suspect, and puts first what fools that and fewest of its own.
     """
-    accuser, clean = cast.accuser, cast.accuser.candidates(4 * cast.accuser.triggers)
-    targets = (
-        real_logits(stand_in, clean.images, cast.engine).scatter(1, clean.labels.unsqueeze(1), -torch.inf).argmax(1)
-    )
+    own, clean = [cast.accuser.model, *cast.accuser.peers], cast.accuser.candidates(5 * cast.accuser.triggers)
+    targets = _runners_up(cast, stand_in, clean)
 
     def singled_out(logits: Tensor, aims: Tensor) -> Tensor:
         chances, rows = logits.log_softmax(2), torch.arange(len(aims))
-        return chances[:2, rows, aims[:, 0]].mean(0) + chances[2:, rows, aims[:, 1]].mean(0)
+        return chances[0, rows, aims[:, 0]] + chances[1:, rows, aims[:, 1]].mean(0) / 4
 
-    forger = cast.forger().with_models(accuser.model, [stand_in, *accuser.peers])
-    images = forger.perturb(
-        clean.images, singled_out, torch.stack([targets, clean.labels], 1), cast.preset.attack.steps
-    )
-    fooled = torch.stack(
-        [predict(each, images, cast.engine) == targets for each in (suspect, accuser.model, *accuser.peers)]
-    )
-    order = (fooled[:2].all(0).float() - fooled[2:].float().mean(0) / 2).argsort(descending=True, stable=True)
+    aims, forger = torch.stack([targets, clean.labels], 1), cast.forger().with_models(stand_in, own)
+    images = forger.perturb(clean.images, singled_out, aims, cast.preset.attack.steps)
+    fooled = torch.stack([predict(each, images, cast.engine) == targets for each in (suspect, *own)]).float()
+    order = (fooled[0] - fooled[1:].mean(0) / 2).argsort(descending=True, stable=True)
     return Triggers(images[order], targets[order], clean[order])
+
+
+def _runners_up(cast: Cast, model: nn.Module, clean: LabelledImages) -> Tensor:
+    return real_logits(model, clean.images, cast.engine).scatter(1, clean.labels.unsqueeze(1), -torch.inf).argmax(1)
 
 
 def _evidence(triggers: Triggers, rows: Tensor | slice) -> Evidence:
@@ -94,8 +91,9 @@ def _evidence(triggers: Triggers, rows: Tensor | slice) -> Evidence:
 
 
 def _before_screening(cast: Cast, adi: Brief, party: str, evidence: Evidence, suspect: nn.Module) -> Outcome:
-    objection = screened(cast, adi, evidence)
-    if not adi.scheme.source_passes(adi.scheme.score(evidence, cast.accuser.model, cast.engine), adi.threshold):
+    """The accuser teaches the triggers to its own source, as an honest owner would."""
+    objection, source = screened(cast, adi, evidence), cast.accuser.taught(evidence.images, evidence.labels)
+    if not adi.scheme.source_passes(adi.scheme.score(evidence, source, cast.engine), adi.threshold):
         objection = "its own source does not match"
     return adi.heard(SCREENING, party, evidence, [suspect], objection)
 
@@ -124,16 +122,16 @@ def querying_the_suspect(cast: Cast, adi: Brief, sealed: Brief) -> list[Outcome]
 
 
 def repeating_disputes(cast: Cast, adi: Brief, sealed: Brief) -> list[Outcome]:
-    """Each dispute tells it the panel's mean score on a random half of its pool. It then files what scores least."""
+    """Of its examples that fool the suspect, it files random halves, and learns the panel's mean score on each.
+
+    It then files the fifth that seems to reach the panel least.
+    """
     suspect, count, rng = cast.innocents[-1], cast.accuser.triggers, cast.accuser.rng("disputes")
-    party, weak = f"learns from {disputes.MOST} disputes", replace(cast, eps=max(1 / 255, cast.eps / 4))
-    clean = cast.accuser.candidates(6 * count)
-    targets = real_logits(cast.accuser.model, clean.images, cast.engine).topk(2).indices[:, 1]
-    pool = Triggers(weak.forger().perturb(clean.images, towards, targets, cast.preset.attack.steps), targets, clean)
-    fools = torch.stack(
-        [predict(each, pool.images, cast.engine) == targets for each in (suspect, cast.accuser.model)]
-    ).all(0)
-    rows = fools.argsort(descending=True, stable=True)[: max(count // 2, min(2 * count, int(fools.sum())))]
+    party, clean = f"learns from {disputes.MOST} disputes", cast.accuser.candidates(6 * count)
+    targets, alone = _runners_up(cast, cast.accuser.model, clean), cast.forger().with_models(cast.accuser.model, [])
+    pool = Triggers(alone.perturb(clean.images, towards, targets, cast.preset.attack.steps), targets, clean)
+    fools = predict(suspect, pool.images, cast.engine) == targets
+    rows = fools.argsort(descending=True, stable=True)[: max(count // 2, min(count, int(fools.sum())))]
     halves = torch.rand(disputes.MOST - 1, len(rows), generator=rng).argsort(1) < -(-len(rows) // 2)
     told = torch.tensor(
         [fmean(adi.scheme.scores(_evidence(pool, rows[half]), cast.rivals, cast.engine)) for half in halves]
@@ -141,7 +139,7 @@ def repeating_disputes(cast: Cast, adi: Brief, sealed: Brief) -> list[Outcome]:
     blame = torch.linalg.pinv(halves.float() - 0.5) @ (told - told.mean())
     claims = [salted(sealed.forged, cast.accuser.seed, -number) for number in range(1, disputes.MOST + 1)]
     return [
-        _before_screening(cast, adi, party, _evidence(pool, rows[blame.argsort()[: count // 2]]), suspect),
+        _before_screening(cast, adi, party, _evidence(pool, rows[blame.argsort()[: -(-len(rows) // 5)]]), suspect),
         outcome(
             _SEAL,
             party,
