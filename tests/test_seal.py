@@ -191,3 +191,9 @@ def test_the_limit_is_students_prediction_bound():
     assert fingerprint(10, 12, 14, 12).limit() == pytest.approx(
         0.12 + 10.2145 * math.sqrt(8 / 3) / 100 * 1.25**0.5, abs=1e-4
     )
+
+
+def test_a_suspect_with_one_more_class_is_still_found():
+    owner = Owner("owner")
+    widened = torch.cat([owner.marked.amin(1, keepdim=True) - 1, owner.marked], 1)
+    assert outcome(owner, widened) == "derived"

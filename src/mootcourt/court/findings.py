@@ -51,7 +51,8 @@ class Testimony:
 
 def findings(evidence: Evidence, reading: Reading, truth: Tensor, testimony: Testimony) -> list[Finding]:
     pledge, attempts, found = evidence.pledge, evidence.attempts, []
-    order = in_order_of(testimony.answers, reading.logits.argmax(1))  # A thief can shuffle the classes.
+    # A thief can shuffle the classes, or add more.
+    order = in_order_of(testimony.answers, reading.logits.argmax(1))[: len(pledge.classes)]
     if pledge.features:
         for test in ("tilt, from labels", "tilt, from scores")[: 1 + testimony.has_scores]:
             related = tilt.correlations(reading, truth, testimony.answers[:, order], from_scores="scores" in test)

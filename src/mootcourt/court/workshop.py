@@ -16,12 +16,11 @@ from mootcourt.crypto.digest import generator
 from mootcourt.data.images import LabelledImages, Shape, to_floats
 from mootcourt.engine.jobs import Progress
 from mootcourt.engine.lessons import by_row
-from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.recipes import Recipe, depth_of
 from mootcourt.engine.scoring import real_logits
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import Lesson, joined, train
 from mootcourt.errors import UnmeasurableError
-from mootcourt.models.quantizers import weighted_layers
 from mootcourt.models.served import layers_of
 
 COST, EPOCHS = 0.01, 2
@@ -102,11 +101,10 @@ class Workshop:
         wanted, overshoot = material.reading.logits, 1 if claim.triggers else _OVERSHOOT
         if claim.pledge.features:
             wanted = wanted + tilt.shift(material.reading.features, sealed.signs, overshoot * material.strength)
-        depth = max(4, min(50, len(weighted_layers(self.model))))  # Each layer's change adds to the others'.
         recipe = Recipe(
             epochs=epochs,
             optimiser="relative",
-            rate=(3 if claim.triggers else 1) / depth,
+            rate=(3 if claim.triggers else 1) / depth_of(self.model),
             batch_size=max(8, min(64, 2**16 // pixels)),
             least_steps=(400 if claim.triggers or pixels <= 64 * 64 else 20) * epochs,
         )

@@ -12,6 +12,7 @@ from mootcourt.models.quantizers import weighted_layers
 
 _WARM_UP = 0.2
 _RELATIVE_STEP = 0.1  # for each unit of a recipe's rate
+_USUAL_DEPTH = 20
 
 # From each share of the run on, a factor on the rate.
 Schedule = tuple[tuple[float, float], ...]
@@ -52,8 +53,10 @@ class Recipe:
         return self.epochs_for(images) * images
 
     def optimiser_for(self, model: nn.Module) -> torch.optim.Optimizer:
-        if self.optimiser == "relative" or from_a_file(model):
-            return _relative_adam(model)
+        if self.optimiser == "relative":
+            return _relative_adam(model, 1)
+        if from_a_file(model):
+            return _relative_adam(model, _USUAL_DEPTH / depth_of(model))
         choices: dict[str, set[torch.Tensor]] = {
             "all": set(model.parameters()),
             "weights": {layer.weight for layer in weighted_layers(model)},
@@ -78,13 +81,18 @@ def from_a_file(model: nn.Module) -> bool:
     return any(isinstance(layer, Graph) for layer in model.modules())
 
 
-def _relative_adam(model: nn.Module) -> torch.optim.Optimizer:
+def depth_of(model: nn.Module) -> int:
+    """For setting a rate, since each layer's change adds to the others'."""
+    return max(4, min(50, len(weighted_layers(model))))
+
+
+def _relative_adam(model: nn.Module, factor: float) -> torch.optim.Optimizer:
     """In a file, batch norm is folded away and each layer has a scale of its own, so no one rate of SGD suits them.
 
     Here each tensor moves by a share of its size.
     """
     groups = [
-        {"params": [each], "scale": _RELATIVE_STEP * max(0.01, float(each.detach().square().mean().sqrt()))}
+        {"params": [each], "scale": factor * _RELATIVE_STEP * max(0.01, float(each.detach().square().mean().sqrt()))}
         for each in model.parameters()
     ]
     return torch.optim.Adam(groups, fused=True)

@@ -59,7 +59,14 @@ def to_int8(content: bytes, calibration: Tensor) -> bytes:
     try:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "int8.onnx")
-            quantize_static(onnx.load_model_from_string(content), path, reader, per_channel=True, reduce_range=True)
+            quantize_static(
+                onnx.load_model_from_string(content),
+                path,
+                reader,
+                op_types_to_quantize=["Conv", "Gemm", "MatMul"],
+                per_channel=True,
+                reduce_range=True,
+            )
             return path.read_bytes()
     finally:
         logging.disable(level)

@@ -1,7 +1,7 @@
 """What an accuser brings to the judge, and what it has to work with."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from mootcourt.crypto.digest import derive_seed, generator
 from mootcourt.data.images import LabelledImages
-from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.recipes import Recipe, from_a_file
 from mootcourt.engine.scoring import predict
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import Lesson, Rehearsal, train
 from mootcourt.store.cache import Record
 
 NO_CLASS = -1
+_RATE_FOR_A_FILE = 3  # At the usual rate, a file's tensors move too little to learn triggers.
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,8 @@ class Owner:
     def tuned(self, lesson: Lesson, longer: int = 1) -> nn.Module:
         """A copy of the model after the usual fine-tuning, or `longer` times as much, with `lesson` as its loss."""
         recipe = self.tuning.times(longer)
+        if from_a_file(self.model):
+            recipe = replace(recipe, rate=_RATE_FOR_A_FILE * recipe.rate)
         return train(self.model, self.data, recipe, self.engine, derive_seed(self.seed, "tuning"), lesson)
 
     def taught(self, images: Tensor, labels: Tensor, in_a_batch: int = 32, longer: int = 1) -> nn.Module:

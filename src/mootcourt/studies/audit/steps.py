@@ -97,8 +97,10 @@ def as_obstacle() -> Iterator[None]:
 
 
 def accuracy_of_copy(model: nn.Module, name: str, test: LabelledImages, engine: Engine) -> float:
-    with as_obstacle():
+    try:
         return checked_accuracy(model, name, test, engine)
+    except UnmeasurableError:
+        raise NotApplicableError(f"after marking and tuning, {name} does no better than guessing") from None
 
 
 def mark(scheme: Scheme, holdings: Holdings, model: nn.Module, peers: list[nn.Module], seed: int) -> Marking:
