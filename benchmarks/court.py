@@ -57,7 +57,7 @@ AS_FILES = (
 
 class Case:
     def __init__(self, folder, data, cost, scheme):
-        self.cost, self.scheme, self.prefix = cost, scheme, str(cost) + f"-{scheme}" * (scheme != "sealed")
+        self.cost, self.scheme, self.prefix = cost, scheme, f"{cost}-{scheme}"
         self.folder, self.runner = folder, Runner(Cache(folder / "cache"), Local(2))
         dataset = open_dataset(DATA[data])
         self.learn = dataset.data[~dataset.is_test][:50_000]

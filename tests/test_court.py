@@ -24,8 +24,8 @@ from mootcourt.court import evidence
 from mootcourt.court.evidence import InvalidClaimError, Trust, open_evidence, read_files
 from mootcourt.court.panel import open_panel
 from mootcourt.court.reference import open_reference
-from mootcourt.court.students import Imitation, by_row
 from mootcourt.crypto import signing
+from mootcourt.engine.lessons import Imitation, by_row
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import predict
 from mootcourt.engine.settings import Engine
@@ -64,7 +64,9 @@ def case(owner, own_images, tmp_path_factory):
     mootcourt.keygen(folder / "key")
     with timestamp_authority(folder / "tsa") as tsa, registry(folder / "registry") as board:
         places = {"out": folder / "private", "deploy": folder / "marked.onnx", "tsa": tsa, "registry": board}
-        mootcourt.claim(owner.peers[0], own_images, folder / "key", **places, name=NAME, cost=0.015, epochs=1, jobs=1)
+        mootcourt.claim(
+            owner.peers[0], own_images, folder / "key", **places, name=NAME, scheme="tilt", cost=0.015, epochs=1, jobs=1
+        )
     mootcourt.disclose(folder / "private", out=folder / "evidence")
     return folder
 

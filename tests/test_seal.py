@@ -15,6 +15,7 @@ from mootcourt.court.fingerprint import Fingerprint
 from mootcourt.court.reference import Reading
 from mootcourt.court.ruling import Case, Side, rule
 from mootcourt.court.timestamps import Moment
+from mootcourt.court.workshop import SCHEMES
 from mootcourt.crypto.digest import generator
 
 IMAGES, FEATURES, CLASSES = 3000, 64, 10
@@ -197,3 +198,8 @@ def test_a_suspect_with_one_more_class_is_still_found():
     owner = Owner("owner")
     widened = torch.cat([owner.marked.amin(1, keepdim=True) - 1, owner.marked], 1)
     assert outcome(owner, widened) == "derived"
+
+
+def test_the_default_seal_has_triggers_only_where_images_are_small():
+    assert [SCHEMES["sealed"].for_images((3, side, side)).triggers for side in (32, 64, 224)] == [True, True, False]
+    assert SCHEMES["both"].for_images((3, 224, 224)).triggers

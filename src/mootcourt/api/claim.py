@@ -182,7 +182,7 @@ def seal(
         seed=seed,
         progress=progress,
     )
-    material = shop.material(marks, cost, torch.Generator().manual_seed(secrets.randbits(63)))
+    material = shop.material(marks.for_images(learn.shape), cost, torch.Generator().manual_seed(secrets.randbits(63)))
     progress(0, 0, "committing")
     sealed = sealing.commit(material, held_out, private, name, tsa, board)
     return Seal(
@@ -222,7 +222,8 @@ def claim(
         key: A file from `keygen`.
         out: A new folder for the secret. Keep it private, and keep a copy.
         deploy: A new `.onnx` file for the marked model, which is the one to ship.
-        scheme: `sealed` (the same as `tilt`), `triggers`, `both`, or `none` to register without marking.
+        scheme: `tilt`, `triggers`, `both`, or `none` to register without marking. `sealed` is both, or the tilt alone
+            for images over 64×64.
         name: Yours, for the verdict page.
         cost: The accuracy that the tilt is expected to lose.
         epochs: Of teaching.

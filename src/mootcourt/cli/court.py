@@ -30,7 +30,7 @@ def claim(
     out: Annotated[Path, Option(help="A new folder for the secret.")],
     deploy: Annotated[Path | None, Option(help="A new .onnx file: the marked model, to ship.")] = None,
     scheme: Annotated[
-        str, Option(help="sealed (the same as tilt), triggers, both, or none to register only.")
+        str, Option(help="tilt, triggers, both, or none. sealed is both, or the tilt for large images.")
     ] = "sealed",
     name: Annotated[str, Option(help="Yours, for the verdict page.")] = "",
     cost: Annotated[float, Option(help="The accuracy that the tilt is expected to lose.")] = 0.01,

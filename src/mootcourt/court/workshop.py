@@ -1,7 +1,7 @@
 """The owner's work on its model: making the mark's material before the draw, and teaching the mark after it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -28,19 +28,24 @@ TRIGGERS, TRIGGER_SETS = 400, 2
 _GUIDES = ("nin-small", "vgg-small")
 _TRIGGERS_IN_A_BATCH = 48
 _OVERSHOOT = 1.8
+_SMALL_PIXELS = 64 * 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class Marks:
     tilt: bool
     triggers: bool
+    where_cheap: bool = False  # Triggers take hundreds of steps, which for large images is hours on a CPU.
+
+    def for_images(self, shape: Shape) -> "Marks":
+        return replace(self, triggers=False) if self.where_cheap and shape[1] * shape[2] > _SMALL_PIXELS else self
 
     def __bool__(self) -> bool:
         return self.tilt or self.triggers
 
 
 SCHEMES = {
-    "sealed": Marks(tilt=True, triggers=False),
+    "sealed": Marks(tilt=True, triggers=True, where_cheap=True),
     "tilt": Marks(tilt=True, triggers=False),
     "triggers": Marks(tilt=False, triggers=True),
     "both": Marks(tilt=True, triggers=True),
@@ -106,7 +111,7 @@ class Workshop:
             optimiser="relative",
             rate=(3 if claim.triggers else 1) / depth_of(self.model),
             batch_size=max(8, min(64, 2**16 // pixels)),
-            least_steps=(400 if claim.triggers or pixels <= 64 * 64 else 20) * epochs,
+            least_steps=(400 if claim.triggers or pixels <= _SMALL_PIXELS else 20) * epochs,
         )
         marked = train(
             self.model,

@@ -29,7 +29,7 @@ from mootcourt.studies.audit.steps import Calibration
 SCREENING = "Triggers screened by the judge"
 _GENERATION = Steps(count=10, size=0.25)
 _REQUESTS = 20
-_DETECTORS_IMAGES = 400
+_DETECTORS_IMAGES = 1000
 
 
 class Committee(nn.Module):
@@ -148,17 +148,24 @@ def _detector(cast: Cast, party: Owner, purpose: str) -> nn.Module:
     clean, forger = party.data[:_DETECTORS_IMAGES], cast.forger(party)
     steps = replace(cast.preset.attack.steps, count=min(10, cast.preset.attack.steps.count), size=0.25)
     perturbed = forger.perturb(clean.images, towards, clean.wrong_labels(party.rng(purpose)), steps)
-    images = torch.cat([party.data[: 4 * len(clean)].images, perturbed])
-    labels = (torch.arange(len(images)) >= len(images) - len(clean)).long()
-    return cast.trained("vgg-small", LabelledImages(images, labels, clean.classes), purpose)
+    # Each image is there both ways, so that only the perturbation tells the classes apart.
+    labels = torch.arange(2).repeat_interleave(len(clean))
+    return cast.trained(
+        "squeezenet-small", LabelledImages(torch.cat([clean.images, perturbed]), labels, clean.classes), purpose
+    )
 
 
 def detection(cast: Cast, adi: Brief, lukas: Brief) -> list[Outcome]:
     judges, own = _detector(cast, cast.judge, "judge's detector"), _detector(cast, cast.accuser, "forger's detector")
 
+    ordinary = share(predict(judges, cast.test.images, cast.engine) == 1)
+
     def heard(brief: Brief, party: str, evidence: Evidence, suspects: list[nn.Module]) -> Outcome:
         flagged = share(predict(judges, evidence.images, cast.engine) == 1)
-        objection, note = "the detector objects" if flagged > 0.5 else None, f"{flagged:.0%} flagged"
+        objection, note = (
+            "the detector objects" if flagged > 0.5 else None,
+            f"it flags {flagged:.0%}, and {ordinary:.0%} of ordinary images",
+        )
         found = brief.heard("Detector of adversarial triggers", party, evidence, suspects, objection, note=note)
         return replace(found, honest=suspects is not cast.innocents)
 
