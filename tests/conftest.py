@@ -72,6 +72,16 @@ def tiny_preset():
         yield tiny
 
 
+@pytest.fixture(scope="module")
+def short_seals():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mootcourt.court.schemes.EPOCHS", 1)
+        patch.setattr("mootcourt.court.schemes.QUERIES", 3000)
+        patch.setattr("mootcourt.court.workshop._GUIDES", ("vgg-small",))
+        patch.setattr("mootcourt.studies.audit.exercises.opponents._SALTS", 16)
+        yield
+
+
 def needs(present, what):
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")

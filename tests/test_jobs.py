@@ -78,7 +78,7 @@ def test_keys_follow_inputs_precision_and_code(sample, monkeypatch):
         key(seed=1),
     ]
     assert key(data=sample[:9], engine=Engine(checkpoints=Cache(Path("elsewhere")))) == keys[0]
-    monkeypatch.setattr(versions, "_layer_version", lambda layer: "edited")
+    monkeypatch.setattr(versions, "layer_version", lambda layer: "edited")
     assert len({*keys, key()}) == 6
 
 

@@ -16,6 +16,7 @@ from mootcourt.studies.audit.exercises.catalogue import GROUPS
 from mootcourt.studies.audit.league import ALL_THEFTS
 from mootcourt.studies.audit.result import Tally
 
+pytestmark = pytest.mark.usefixtures("short_seals")
 OPTIONS = {"preset": "tiny", "eps": "48/255", "jobs": 1, "precision": "fp32"}
 MARKUP = '<script>alert("x")</script>[red]'
 

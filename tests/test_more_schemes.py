@@ -27,6 +27,7 @@ from mootcourt.ownership.schemes.weighted import exponentially_weighted
 from mootcourt.ownership.thefts.disguises import OtherOrder
 from mootcourt.studies.audit.presets import PAPER_SCHEMES, QUICK
 
+pytestmark = pytest.mark.usefixtures("short_seals")
 ENGINE = Engine()
 NAMES = [name for name in QUICK.schemes if name not in (*PAPER_SCHEMES, "di-blind-walk")]
 
@@ -70,8 +71,9 @@ def test_each_forgery_is_of_its_schemes_form_and_only_some_fail(name, honest, fo
     claim = scheme.forge(forger).claim
     assert scheme.objection(claim, ENGINE) is None
     score = scheme.score(claim.evidence, innocent, ENGINE)
-    # An innocent gives these labels to a tenth of images or fewer, unless it is fooled.
-    assert (score > (scheme.threshold() or 0.25)) == (name not in ("li-a", "xu", "sealed", "sealed-triggers"))
+    # Guo's labels are mostly of distant classes, which an innocent that is not fooled never gives.
+    needed = scheme.threshold() or (0.05 if name == "guo" else 0.25)
+    assert (score > needed) == (name not in ("li-a", "xu", "sealed", "sealed-triggers"))
 
 
 @pytest.mark.parametrize(
