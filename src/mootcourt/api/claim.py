@@ -168,7 +168,7 @@ def seal(
     (given,) = loaded.models
     given.require_skill()
     given.require("layers", "a claim", "claim the float model that it was made from")
-    if (marks) and min(len(learn), 4 * len(held_out)) < _LEAST_IMAGES:
+    if marks and min(len(learn), 4 * len(held_out)) < _LEAST_IMAGES:
         raise InputError(f"too few images to teach a mark: {len(learn)}, with {len(held_out)} held out")
     engine = crafting_engine(
         given.model, given.rounds, held_out.images, device, choose_precision(precision), writable_cache()
@@ -235,7 +235,7 @@ def claim(
         UnmeasurableError: If the marked model would not win its own dispute. Nothing is written.
     """
     marks = look_up("scheme", scheme, SCHEMES)
-    if deploy is None and (marks):
+    if deploy is None and marks:
         raise InputError("give --deploy, the file for the marked model")
     require_count("epochs", epochs)
     folder, file = _destinations(out, deploy)
