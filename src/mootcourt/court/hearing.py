@@ -20,7 +20,7 @@ from mootcourt.models.sources.opened import Opened
 QUERIES = 10_000
 POOL_FOR_EACH_QUERY = 2
 _SPARE = 700  # for finding how to feed the suspect, and for a fingerprint
-_FOR_THE_CLASS_ORDER = 500
+FOR_THE_CLASS_ORDER = 500
 
 # Named arrays: all that was asked, and all that was answered. docs/formats.md lists them.
 Transcript = dict[str, Tensor]
@@ -56,9 +56,9 @@ def question(
     triggers = {
         key: party.evidence.triggers[number] for party in parties for number, key in party.trigger_keys().items()
     }
-    left = max(_FOR_THE_CLASS_ORDER, budget - _SPARE - sum(map(len, triggers.values())))
+    left = max(FOR_THE_CLASS_ORDER, budget - _SPARE - sum(map(len, triggers.values())))
     if not any(party.evidence.pledge.features for party in parties):
-        left, pool = _FOR_THE_CLASS_ORDER, pool[: 3 * _FOR_THE_CLASS_ORDER]
+        left, pool = FOR_THE_CLASS_ORDER, pool[: 3 * FOR_THE_CLASS_ORDER]
     asked = choose(pool, parties[0].reference, left)
     transcript = {"images": asked.images, "truth": asked.truth, "answers": suspect(asked.images)}
     for key, images in triggers.items():

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from mootcourt.attacks.losses import towards
 from mootcourt.court import draw, evidence, tilt
 from mootcourt.court.findings import Testimony, findings
+from mootcourt.court.hearing import FOR_THE_CLASS_ORDER
 from mootcourt.court.queries import Queries, choose
 from mootcourt.court.reference import Reading
 from mootcourt.court.sealing import QUERIES, Material, Sealed
@@ -28,7 +29,6 @@ from mootcourt.ownership.forging import Forger
 from mootcourt.ownership.scheme import Scheme
 from mootcourt.ownership.thefts.thief import Thief
 
-_FOR_THE_CLASS_ORDER = 500
 _THIEFS_COST = 0.02
 
 
@@ -109,7 +109,6 @@ class SealedMark(Scheme):
     marks: ClassVar[Marks]
 
     pool: LabelledImages | None = None  # the judge's
-    labels_only: bool = True
 
     def with_judges_images(self, pool: LabelledImages) -> Self:
         return replace(self, pool=pool)
@@ -143,7 +142,7 @@ class SealedMark(Scheme):
             shown = {1: real_logits(model, claims[0].images, engine)} if drawn[0].triggers else {}
             testimony = Testimony(real_logits(model, asked.images, engine), shown)
             tests = [test for each in drawn for test in findings(each, asked.reading, asked.truth, testimony)]
-            best = max(test.score / test.threshold for test in tests if not (self.labels_only and test.needs_scores))
+            best = max(test.score / test.threshold for test in tests)
             scores.append(max(0.0, min(1.0, best / 2)))
         return scores
 
@@ -151,7 +150,7 @@ class SealedMark(Scheme):
         assert self.pool is not None
         if self.marks.tilt:
             return choose(self.pool, reader_of(filed), QUERIES)
-        return choose(self.pool[: 3 * _FOR_THE_CLASS_ORDER], reader_of(filed), _FOR_THE_CLASS_ORDER)
+        return choose(self.pool[: 3 * FOR_THE_CLASS_ORDER], reader_of(filed), FOR_THE_CLASS_ORDER)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -161,7 +160,6 @@ class SealedTilt(SealedMark):
     takes_any_triggers = False
     marks = SCHEMES["tilt"]
 
-    labels_only: bool = False
     tries: int = 64
 
     def ground(self, filed: Evidence, owner: Owner, models: Sequence[nn.Module], tries: int) -> Evidence:

@@ -1,7 +1,6 @@
 """The league and the exercises as sentences and tables, for the terminal and the pages alike."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from statistics import fmean
 
 from mootcourt.report.wording import UNMEASURED, duration, percent, span
@@ -123,9 +122,10 @@ def goes_wrong(outcome: Outcome) -> bool:
 
 
 def by_defence(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
-    order = list(dict.fromkeys(each.defence for each in outcomes))
-    ordered = sorted(outcomes, key=lambda each: order.index(each.defence))
-    return {defence: list(group) for defence, group in groupby(ordered, lambda each: each.defence)}
+    groups: dict[str, list[Outcome]] = {}
+    for each in outcomes:
+        groups.setdefault(each.defence, []).append(each)
+    return groups
 
 
 def outcome_cells(outcome: Outcome) -> list[str]:
