@@ -12,12 +12,14 @@ from mootcourt import InputError, UnmeasurableError
 from mootcourt.crypto.digest import digest
 from mootcourt.data.images import to_floats
 from mootcourt.engine import training, trial
+from mootcourt.engine.folding import fold
 from mootcourt.engine.passes import FastModels
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import accuracy, real_logits
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train, train_new
 from mootcourt.models.architectures import build, seeded
+from mootcourt.models.sources.modules import LogitsOf
 from mootcourt.ownership.schemes.blind import Hiding
 from mootcourt.store.cache import Cache
 
@@ -49,6 +51,14 @@ class Awkward(nn.Module):
                 y = self.conv(self.norm(y))
             case "branch":
                 y = self.norm(y) if x.sum() > -1e9 else y
+            case "branch on a value":
+                y = self.norm(y) if x[0, 0, 0, 0].item() >= 0 else y
+            case "branch on the batch":
+                y = self.norm(y) if x.shape[0] > 1 else y
+            case "checks its input":
+                assert x.ndim == 4
+                assert y.shape[1] == 2
+                y = self.norm(y).relu()
             case "broadcast":
                 y = self.conv(x.mean((2, 3), keepdim=True)) + y
             case "float constant":
@@ -64,6 +74,7 @@ TRAPS = [
     "reused output",
     "shared convolution",
     "branch",
+    "checks its input",
     "broadcast",
     "hook",
     "input in place",
@@ -80,6 +91,21 @@ def test_gradients_are_autograds_on_awkward_models(trap):
     found = mootcourt.accelerate(model, images, precision="fp32").cross_entropy_gradient(images, labels)
     torch.testing.assert_close(found, plain_gradient(model, images, labels))
     assert torch.equal(images, before)
+
+
+@pytest.mark.parametrize(
+    ("trap", "folded"),
+    [("checks its input", True), ("branch", False), ("branch on a value", False), ("branch on the batch", False)],
+)
+def test_only_a_path_that_every_batch_takes_is_rewritten(trap, folded):
+    assert isinstance(fold(Awkward(trap).eval(), torch.rand(2, 2, 8, 8)), torch.fx.GraphModule) == folded
+
+
+def test_a_hub_resnet_loses_its_batch_norm():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1])
+    model = LogitsOf(transformers.ResNetForImageClassification(config))
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in fold(model, torch.rand(2, 3, 32, 32)).modules())
 
 
 def test_a_model_that_flattens_with_view_is_fused_in_silence_and_can_be_trained(capfd):

@@ -11,15 +11,10 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from mootcourt.engine.fusing import fuse
+from mootcourt.engine.tracing import Shapes, trace
 from mootcourt.models.layers import frozen_copy
-from mootcourt.models.quantizers import Quantizer
 
 _RELUS = (functional.relu, torch.relu, "relu")
-
-
-class _Tracer(fx.Tracer):
-    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return isinstance(module, Quantizer) or super().is_leaf_module(module, name)
 
 
 def quietly(model: nn.Module) -> Callable[[Tensor], Tensor]:
@@ -34,12 +29,7 @@ def fold(model: nn.Module, example: Tensor, *, fused: bool = False) -> nn.Module
     """
     plain = frozen_copy(model).to(example.device)
     try:
-        root = copy.deepcopy(plain)
-        traced = fx.GraphModule(root, _Tracer().trace(root))
-        recorder = fx.Interpreter(traced, garbage_collect_values=False)
-        with torch.no_grad():
-            recorder.run(example.clone())
-        shapes = {node: tuple(getattr(value, "shape", ())) for node, value in recorder.env.items()}
+        traced, shapes = trace(copy.deepcopy(plain), example)
         for node in list(traced.graph.nodes):
             _simplify(traced, node, shapes)
         if fused:
@@ -47,9 +37,9 @@ def fold(model: nn.Module, example: Tensor, *, fused: bool = False) -> nn.Module
         traced.delete_all_unused_submodules()
         traced.recompile()
         traced.requires_grad_(False)
-        inputs = example.detach().requires_grad_()
+        inputs = example[-1:].detach().requires_grad_()  # Another size of batch may take another path.
         with torch.enable_grad():
-            found, expected = quietly(traced)(inputs.clone()), plain(example.clone())
+            found, expected = quietly(traced)(inputs.clone()), plain(example[-1:].clone())
             torch.autograd.grad(found.sum(), inputs)  # Raises if a step in place overwrote what the gradient needs.
         if (found - expected).abs().max() <= 1e-2 * expected.abs().max():
             return traced
@@ -58,7 +48,7 @@ def fold(model: nn.Module, example: Tensor, *, fused: bool = False) -> nn.Module
     return fold(model, example) if fused else plain
 
 
-def _simplify(traced: fx.GraphModule, node: fx.Node, shapes: dict[fx.Node, tuple[int, ...]]) -> None:
+def _simplify(traced: fx.GraphModule, node: fx.Node, shapes: Shapes) -> None:
     if not node.args or not isinstance(source := node.args[0], fx.Node):
         return
     if node.target is operator.add and _is_fresh(traced, other := node.args[1]) and not _is_fresh(traced, source):

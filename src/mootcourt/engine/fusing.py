@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from mootcourt.engine.tracing import Shapes
+
 
 def supports(dtype: torch.dtype) -> bool:
     if not torch.backends.mkldnn.is_available():
@@ -86,7 +88,7 @@ def _fusable(layer: nn.Module) -> bool:
     return padded_within_kernel and (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
 
 
-def fuse(traced: fx.GraphModule, shapes: dict[fx.Node, tuple[int, ...]]) -> None:
+def fuse(traced: fx.GraphModule, shapes: Shapes) -> None:
     """Rewrite a graph in which `fold` has marked the sums and ReLUs that may work in place."""
     graph = traced.graph
     for node in list(graph.find_nodes(op="call_module")):
