@@ -14,7 +14,7 @@ from mootcourt.engine.settings import Engine
 from mootcourt.models.layers import frozen_copy
 from mootcourt.models.quantizers import weighted_layers
 
-_LAYERS, _CHANNELS = 7, 256
+_LAYERS, _CHANNELS, _HEAD_VALUES = 7, 256, 1024
 _SIGNS, _LEAST_FEATURES, _MOST_FEATURES = 864, 32, 500  # A score cannot pass the root of the number of free signs.
 _RIDGE = 0.3
 _FITTED_IMAGES = 20_000
@@ -30,24 +30,29 @@ def _wanted(classes: int) -> int:
 class Tapped(nn.Module):
     """Also gives the inputs of a network's last layers, as means over the image or, with few classes, its quarters."""
 
-    def __init__(self, network: nn.Module, classes: int) -> None:
+    def __init__(self, network: nn.Module, classes: int, *, head_only: bool = False) -> None:
         super().__init__()
+        self.head_only = head_only
         self.network, self.cells = frozen_copy(network), 1 if _wanted(classes) <= 100 else 2
 
     def forward(self, images: Tensor) -> Sight:
         seen: list[Tensor] = []
         hooks = [
             layer.register_forward_pre_hook(lambda layer, given: seen.append(self._pooled(layer, given[0]).float()))
-            for layer in weighted_layers(self.network)[-_LAYERS:]
+            for layer in weighted_layers(self.network)[-1 if self.head_only else -_LAYERS :]
         ]
         try:
             logits = self.network(images).float()
         finally:
             for hook in hooks:
                 hook.remove()
+        if self.head_only:  # After a softmax, only their differences are linear in the head's input.
+            logits = logits - logits.mean(1, keepdim=True)
         return logits, torch.cat(seen or [logits], 1)
 
     def _pooled(self, layer: nn.Module, values: Tensor) -> Tensor:
+        if self.head_only:
+            return values.flatten(1)[:, :_HEAD_VALUES]
         if isinstance(layer, nn.Linear):  # Any axes between the first and the last are tokens or places.
             values = values.flatten(1, -2).mean(1) if values.ndim > 2 else values
             return values[:, :: -(-values.shape[1] // (_CHANNELS * self.cells))]
@@ -73,6 +78,7 @@ class Observer(nn.Module):
         super().__init__()
         self.networks = nn.ModuleList(networks)
         self.project: nn.Linear | None = None
+        self.head_only = networks[0].head_only
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         reading = self.read([network(images) for network in self.networks])
@@ -94,12 +100,13 @@ class Observer(nn.Module):
         weights = (doubt / doubt[: len(raw)].sum())[: len(raw), None].double()
         mean, known = (weights * raw).sum(0), len(sights) * sights[0][0].shape[1]
         logits, pooled = raw.sub_(mean).mul_(weights.sqrt()).tensor_split([known], 1)
-        # With few images for their number, the logits would explain everything; only their main directions may.
+        own = sights[0][1].shape[1]
+        # With few images or activations for their number, logits would explain all; only their main directions may.
         _, sizes, axes = torch.linalg.svd(logits, full_matrices=False)
-        axes = axes[sizes > 1e-4 * sizes[0]][: max(1, len(raw) // 8)].T
+        axes = axes[sizes > 1e-4 * sizes[0]][: max(1, min(len(raw) // 8, pooled.shape[1] // 2))].T
         explained = axes @ torch.linalg.lstsq(logits @ axes, pooled).solution
         pooled = pooled - logits @ explained
-        covariance, own = pooled.T @ pooled, sights[0][1].shape[1]
+        covariance = pooled.T @ pooled
         if not covariance.any():
             return 0
 

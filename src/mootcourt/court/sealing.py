@@ -16,6 +16,7 @@ from mootcourt.court.findings import Finding, Testimony, findings
 from mootcourt.court.queries import choose
 from mootcourt.court.reference import OUTPUTS, Reading, Reference
 from mootcourt.court.registry.receipts import Registry
+from mootcourt.court.students import LARGEST_SIDE
 from mootcourt.court.timestamps import request_stamp
 from mootcourt.crypto.signing import PrivateKey, public_pem
 from mootcourt.data.images import LabelledImages
@@ -67,7 +68,9 @@ class Committed(Sealed):
         """As a judge would."""
         claim, pledge = self.evidence, self.evidence.pledge
         reference = Reference(claim.model, pledge.image_shape, pledge.features, len(pledge.classes))
-        asked = choose(pool, reference, QUERIES if pledge.features else len(pool))
+        # Further views only help the test from labels, and large images make them dear.
+        views = pledge.features and max(pledge.shape[1:]) <= LARGEST_SIDE
+        asked = choose(pool, reference, QUERIES if views else len(pool))
         testimony = Testimony(marked(asked.images), {number: marked(each) for number, each in claim.triggers.items()})
         return findings(claim, asked.reading, asked.truth, testimony)
 

@@ -19,7 +19,7 @@ from mootcourt.models.architectures import build
 from mootcourt.store.cache import Cache
 
 MOST_PIXELS = 25_000 * 32 * 32
-_LARGEST_SIDE = 64
+LARGEST_SIDE = 64
 
 
 def small_recipe(images: Tensor, *, mirror: bool) -> Recipe:
@@ -50,8 +50,7 @@ def student_jobs(
 def can_be_taught(images: Tensor, classes: int) -> bool:
     """Whether a small network could learn the task from these images, in about a minute."""
     return (
-        max(images.shape[2:]) <= _LARGEST_SIDE
-        and min(len(images), MOST_PIXELS // images[0, 0].numel()) >= 100 * classes
+        max(images.shape[2:]) <= LARGEST_SIDE and min(len(images), MOST_PIXELS // images[0, 0].numel()) >= 100 * classes
     )
 
 

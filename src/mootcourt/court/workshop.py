@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mootcourt.court import students, tilt
+from mootcourt.court import head, students, tilt
 from mootcourt.court.features import Observer, Tapped, affordable
 from mootcourt.court.queries import survives_mirroring
 from mootcourt.court.reference import Reading
@@ -28,7 +28,7 @@ TRIGGERS, TRIGGER_SETS = 400, 2
 _GUIDES = ("nin-small", "vgg-small")
 _TRIGGERS_IN_A_BATCH = 48
 _OVERSHOOT = 1.8
-_SMALL_PIXELS = 64 * 64
+_SMALL_PIXELS = students.LARGEST_SIDE**2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,8 @@ class Workshop:
     def material(self, marks: Marks, cost: float, secret: torch.Generator, *, guided: bool = True) -> Material:
         """`secret` makes the triggers."""
         images, classes = self.learn.images, len(self.learn.classes)
-        networks = [Tapped(layers_of(self.model), classes)]
+        teachable, model = students.can_be_taught(images, classes), layers_of(self.model)
+        networks = [Tapped(model, classes, head_only=not teachable and head.can_hold_a_tilt(model, images))]
         if not marks:
             return Material(observer=Observer(networks), reading=Reading(torch.zeros(0, 0), torch.zeros(0, 1, 0)))
         self.progress(0, 0, "running the model")
@@ -76,7 +77,7 @@ class Workshop:
         logits, temperature = sights[0][0], _temperature(unseen[0][0], self.held_out.labels)
         chances = (logits / temperature).softmax(1)
 
-        if marks.tilt and guided and students.can_be_taught(images, classes):
+        if marks.tilt and guided and teachable:
             mirror = survives_mirroring(logits[:256], networks[0].see(images[:256].flip(3), self.engine)[0])
             jobs = students.student_jobs(_GUIDES, images, chances, self.engine, self.seed, mirror=mirror)
             for guide in students.run_privately(jobs, self.workers, self.progress):
@@ -103,6 +104,11 @@ class Workshop:
 
     def teach(self, sealed: Sealed, epochs: int) -> nn.Module:
         material, claim, pixels = sealed.material, sealed.evidence, self.learn.images[0, 0].numel()
+        start = self.model
+        if claim.pledge.features and material.observer.head_only:
+            start = head.tilted(material.observer, sealed.signs, material.strength, self.learn.images)
+            if not claim.triggers:
+                return start
         wanted, overshoot = material.reading.logits, 1 if claim.triggers else _OVERSHOOT
         if claim.pledge.features:
             wanted = wanted + tilt.shift(material.reading.features, sealed.signs, overshoot * material.strength)
@@ -114,7 +120,7 @@ class Workshop:
             least_steps=(400 if claim.triggers or pixels <= _SMALL_PIXELS else 20) * epochs,
         )
         marked = train(
-            self.model,
+            start,
             by_row(self.learn.images),
             recipe,
             self.engine,
