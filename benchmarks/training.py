@@ -22,14 +22,18 @@ from mootcourt.engine.scoring import accuracy
 from mootcourt.engine.settings import Engine
 from mootcourt.models.architectures import build
 
-CASES = (("mnist-a", SHARED / "data/mnist", 60_000, 3), ("resnet20-preact", CIFAR, 10_000, 3))
+CASES = (
+    ("mnist-a", SHARED / "data/mnist", 60_000, 3),
+    ("resnet20-preact", CIFAR, 10_000, 3),
+    ("cifar-a", CIFAR, 10_000, 3),
+)
 
 
 def plain(architecture, learn, test, epochs):
     """The best accuracy after any epoch, and the seconds of training up to it."""
     model, recipe = build(architecture, learn.shape, 10), recipe_for(architecture, learn.shape, len(learn))
     if recipe.optimiser == "adam":
-        optimiser = torch.optim.Adam(model.parameters(), recipe.rate)
+        optimiser = torch.optim.Adam(model.parameters(), recipe.rate, eps=recipe.adam_epsilon)
     else:
         optimiser = torch.optim.SGD(model.parameters(), recipe.rate, momentum=0.9, weight_decay=recipe.weight_decay)
     loader, taken, points = (

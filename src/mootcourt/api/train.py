@@ -91,7 +91,7 @@ def train(
     progress(0, 0, "timing this machine")
     engine = study_engine([model], learn.images, device, precision, cache)
     recipe = recipe_for(name, learn.shape, len(learn))
-    recipe = replace(recipe, epochs=epochs or recipe.epochs, flip=recipe.flip if flip is None else flip)
+    recipe = replace(recipe.lasting(epochs or recipe.epochs), flip=recipe.flip if flip is None else flip)
     progress(0, recipe.epochs, "training")
     model = training.train(
         model, learn, recipe, engine, seed, on_epoch=lambda done, total: progress(done, total, "training")

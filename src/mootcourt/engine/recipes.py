@@ -38,6 +38,14 @@ class Recipe:
         """The same, for that many times as long."""
         return replace(self, epochs=max(1, round(factor * self.epochs)), least_steps=round(factor * self.least_steps))
 
+    def lasting(self, epochs: int) -> "Recipe":
+        """Squeezed into a short run, a long recipe's drops come too early. One high rise and fall learns sooner."""
+        if not self.schedule or 4 * epochs > self.epochs:
+            return replace(self, epochs=epochs)
+        if self.optimiser == "adam":
+            return replace(self, epochs=epochs, schedule=None, rate=0.004)
+        return replace(self, epochs=epochs, schedule=None, rate=0.25, optimiser="nesterov")
+
     def rate_at(self, progress: float) -> float:
         if self.schedule:
             return self.rate * [factor for start, factor in self.schedule if start <= progress][-1]

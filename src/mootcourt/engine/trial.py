@@ -22,8 +22,7 @@ from mootcourt.store.versions import cache_key
 _PIXELS_IN_A_BATCH = 64 * 32 * 32
 _LEAST_COSINE = 0.8  # between a candidate's gradient and the plain fp32 one
 _TURNS = 4
-_GLANCE = 4  # images
-_HEAVY_SECONDS = 0.02  # A model this slow for one image is judged at a glance, and gains nothing from other batches.
+_HEAVY_SECONDS = 0.02  # A model this slow for one image is judged at a glance, and only on its precision.
 _SECONDS_PER_CHOICE = 1.0
 # A study's figures depend on the choice, so there timing noise must not be enough to change it.
 _LEAST_GAIN, _LEAST_GAIN_IN_A_STUDY = 1.02, 1.2
@@ -40,9 +39,10 @@ def tune(
     """Change one setting at a time, and keep each change that works and is `least_gain` times faster."""
     precisions = list(PRECISIONS) if precision == "auto" else [precision]
     batch = max(2, min(256, _PIXELS_IN_A_BATCH // math.prod(images.shape[2:])))
+    glance = min(4, batch)
     plain = Engine(device=device, channels_last=False, batch_size=batch)
     try:
-        reference = _gradient(FastModels(models, images, plain), images[:_GLANCE])
+        reference = _gradient(FastModels(models, images, plain), images[:glance])
     except RuntimeError as error:
         raise InputError(f"the model gives no gradients for these images: {first_line(error)}") from error
 
@@ -50,7 +50,7 @@ def tune(
         try:
             fast = FastModels(models, images, engine)
             cosine = functional.cosine_similarity(
-                _gradient(fast, images[:_GLANCE]).flatten(), reference.flatten(), 0, 1e-30
+                _gradient(fast, images[:glance]).flatten(), reference.flatten(), 0, 1e-30
             )
         except RuntimeError:  # The model insists on a type or a layout.
             return None
@@ -61,18 +61,19 @@ def tune(
     if best is None:
         raise InputError(f"this model does not give usable gradients in {precisions[0]}")
 
-    changes: list[dict[str, Any]] = [*({"precision": name} for name in precisions[1:]), {"channels_last": False}]
-    heavy = device == "cpu" and _seconds_per_image([best], images, _GLANCE)[0] > _HEAVY_SECONDS
+    changes: list[dict[str, Any]] = [{"precision": name} for name in precisions[1:]]
+    heavy = device == "cpu" and _seconds_per_image([best], images, glance)[0] > _HEAVY_SECONDS
     if device != "cpu":
-        changes += [{"batch_size": batch * 4}, {"batch_size": batch * 16}]
+        changes += [{"channels_last": False}, {"batch_size": batch * 4}, {"batch_size": batch * 16}]
     elif not heavy:
-        changes += [{"lanes": torch.get_num_threads()}, {"batch_size": batch // 2}, {"batch_size": batch * 2}]
+        changes += [{"channels_last": False}, {"lanes": torch.get_num_threads()}]
+        changes += [{"batch_size": batch // 2}, {"batch_size": batch * 2}]
     for change in changes:
         engine = replace(best.engine, **change)
         if engine == best.engine or not (rival := usable(engine)):
             continue
         # A glance at a few images settles the large differences, such as emulated bf16, at little cost.
-        new, old = _seconds_per_image([rival, best], images, _GLANCE)
+        new, old = _seconds_per_image([rival, best], images, glance)
         if not heavy and new < 3 * old:
             new, old = _seconds_per_image([rival, best], images)
         if old / new >= least_gain:
