@@ -35,6 +35,8 @@ MNIST = SHARED / "data/mnist"
 COLOUR = {"eps": 8 / 255, "theta": 0.3, "gamma": 0.05, "uap": 25 / 255, "inner": 0.01, "c": 0.01, "rate": 0.01}
 GREY = {"eps": 63 / 255, "theta": 1.0, "gamma": 0.1, "uap": 0.6, "inner": 0.1, "c": 0.1, "rate": 0.2}
 IMAGES = {"fgsm": 1024, "pgd": 256, "jsma": 64, "uap": 512, "cw": 64, "boundary": 64}
+# Our default seeks the sizes that Foolbox finds. torchattacks, the fastest peer, settles for about twice those.
+BRIEF = {"cw": {"ours, brief": {"steps": 8, "searches": 1}}}
 NORM = {"jsma": "l0", "cw": "l2", "boundary": "l2"}
 
 
@@ -229,9 +231,10 @@ def main():
                 for peer, (work, most) in rivals[attack].items()
                 if peer in (options.peer or [peer])
             ]
-            chosen = method(attack, **our_settings(scale)[attack])
-            ours = measure("mootcourt", attack, partial(run_ours, chosen, engine, model), part.images, goal)
-            print(f"  {min(times) / ours:.1f}x the fastest peer")
+            for label, more in {"mootcourt": {}, **BRIEF.get(attack, {})}.items():
+                chosen = method(attack, **our_settings(scale)[attack], **more)
+                ours = measure(label, attack, partial(run_ours, chosen, engine, model), part.images, goal)
+                print(f"  {min(times) / ours:.1f}x the fastest peer")
 
 
 if __name__ == "__main__":

@@ -75,7 +75,8 @@ def attack(
     folder = free_folder(out, "attack", inputs, asked)
 
     progress(0, 0, "timing this machine")
-    engine = on_all_cores(crafting_engine(given.model, given.rounds, images.images, device, precision, cache))
+    exact = given.rounds and not chosen.reads_only_slopes
+    engine = on_all_cores(crafting_engine(given.model, exact, images.images, device, precision, cache))
     result = run(given, images, chosen, asked, inputs, engine, progress)
     if folder:
         save_study(folder, result, _files(result))

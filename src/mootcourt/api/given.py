@@ -123,11 +123,9 @@ def training_engine(data: LabelledImages, device: str, precision: str, cache: Ca
     return study_engine([build("resnet20", data.shape, len(data.classes))], data.images, device, precision, cache)
 
 
-def crafting_engine(
-    model: nn.Module, rounds: bool, images: Tensor, device: str, precision: str, cache: Cache
-) -> Engine:
-    if precision == "auto" and rounds:
-        precision = "fp32"  # bf16's rounding would move activations between levels.
+def crafting_engine(model: nn.Module, exact: bool, images: Tensor, device: str, precision: str, cache: Cache) -> Engine:
+    if precision == "auto" and exact:
+        precision = "fp32"  # bf16's rounding would move a quantized model's activations between levels.
     with suppress(InputError):  # Without gradients there is no trial, but there are still attacks by queries.
         if not answers_only(model):
             return study_engine([model], images, device, precision, cache)

@@ -244,11 +244,10 @@ def _enter(
         if not isinstance(model, Served):
             with one_thread():  # Weights and layers do not show an edited `forward`, so the cache keys on answers too.
                 vars(model)["content_digest"] = digest((model, real_logits(model, calibration.images[:8], Engine())))
-        engine = crafting_engine(
-            model, each.rounds or bool(bits), calibration.images, device, settings.precision, cache
-        )
+        engine = crafting_engine(model, False, calibration.images, device, settings.precision, cache)
+        exact = settings.precision == "auto" and (each.rounds or bool(bits))
         name = f"{each.name} {bits}-bit" if bits else each.name
-        return lineup.Entrant(name, each.name, "post-training" if bits else "given", bits, model, engine, access)
+        return lineup.Entrant(name, each.name, "post-training" if bits else "given", bits, model, engine, access, exact)
 
     # Attacks by queries cost thousands of requests, so beside a local model they must be asked for.
     spare_servers = not attacks_named and not all(each.remote for each in given)

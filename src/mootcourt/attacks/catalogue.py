@@ -48,6 +48,11 @@ class Method:
         """The level of access."""
         return _WITHOUT_GRADIENTS.get(self.settings.get("inner", self.name), "gradients")
 
+    @property
+    def reads_only_slopes(self) -> bool:
+        """Whether it never asks what the model decides. Any step moves a quantized model's rounding, as bf16 does."""
+        return self.name in ("fgsm", "pgd", "mi-di") and not self.settings.get("stop_early")
+
     def bound(self) -> Callable[..., Tensor]:
         settings = dict(self.settings)
         if self.name == "uap":

@@ -4,7 +4,7 @@ import math
 import platform
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -21,7 +21,7 @@ from mootcourt.store.versions import cache_key
 
 _PIXELS_IN_A_BATCH = 64 * 32 * 32
 _LEAST_COSINE = 0.8  # between a candidate's gradient and the plain fp32 one
-_TURNS = 4
+_TURNS, _NOISE = 4, 1.12
 _HEAVY_SECONDS = 0.02  # A model this slow for one image is judged at a glance, and only on its precision.
 _SECONDS_PER_CHOICE = 1.0
 # A study's figures depend on the choice, so there timing noise must not be enough to change it.
@@ -75,28 +75,37 @@ def tune(
         # A glance at a few images settles the large differences, such as emulated bf16, at little cost.
         new, old = _seconds_per_image([rival, best], images, glance)
         if not heavy and new < 3 * old:
-            new, old = _seconds_per_image([rival, best], images)
+            new, old = _seconds_per_image([rival, best], images, close=lambda new, old: _is_near(old / new, least_gain))
         if old / new >= least_gain:
             best = rival
     return best.engine
+
+
+def _is_near(gain: float, least_gain: float) -> bool:
+    return least_gain / _NOISE < gain < least_gain * _NOISE
 
 
 def _gradient(fast: FastModels, images: Tensor) -> Tensor:
     return fast.gradient(images, lambda logits: logits[..., 0].sum(0))[1]
 
 
-def _seconds_per_image(rivals: list[FastModels], images: Tensor, count: int | None = None) -> list[float]:
-    """Each one's best time, on a full batch by default. They take turns, so that other load hits all alike."""
+def _seconds_per_image(
+    rivals: list[FastModels], images: Tensor, count: int | None = None, close: Callable[..., bool] = lambda *_: False
+) -> list[float]:
+    """Each one's best time, on a full batch by default.
+
+    They take turns, so that other load hits all alike, and take more while the times are `close`.
+    """
     best = [math.inf] * len(rivals)
     deadline = time.perf_counter() + _SECONDS_PER_CHOICE
-    for turn in range(2 if count else _TURNS):
+    for turn in range(_TURNS):
         for number, fast in enumerate(rivals):
             batch = images[torch.arange(count or fast.engine.batch_size * fast.engine.lanes) % len(images)]
             started = time.perf_counter()
             with suppress(torch.OutOfMemoryError):
                 _gradient(fast, batch).cpu()  # The copy waits for a GPU to finish.
                 best[number] = min(best[number], (time.perf_counter() - started) / len(batch))
-        if turn and time.perf_counter() > deadline:  # The first turn also builds kernels.
+        if turn and (time.perf_counter() > deadline or not close(*best)):  # The first turn also builds kernels.
             break
     return best
 

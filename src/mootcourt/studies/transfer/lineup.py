@@ -6,6 +6,7 @@ from typing import Literal
 
 from torch import nn
 
+from mootcourt.attacks.catalogue import Method
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine.estimate import training_job
@@ -31,6 +32,11 @@ class Entrant:
     model: Job[nn.Module] | nn.Module
     engine: Engine  # to craft on it
     access: Sequence[str] = ACCESS  # It is a source for the attacks that need no more.
+    needs_fp32: bool = False  # to decide as the real model does
+
+    def engine_for(self, method: Method) -> Engine:
+        exact = self.needs_fp32 and not method.reads_only_slopes
+        return replace(self.engine, precision="fp32") if exact else self.engine
 
 
 @dataclass(frozen=True)

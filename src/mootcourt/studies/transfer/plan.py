@@ -76,9 +76,8 @@ class Plan:
         if method.needs not in source.access:
             return Job("crafting", steps.nothing)
         seed = derive_seed(self._settings.seed, method.name, source.name, draw.repeat)
-        return Job(
-            "crafting", steps.craft, method, source.model, self.answers[source], self._test, draw, source.engine, seed
-        )
+        engine = source.engine_for(method)
+        return Job("crafting", steps.craft, method, source.model, self.answers[source], self._test, draw, engine, seed)
 
     def _score(
         self, step: Callable[..., steps.Tally | None], crafted: Job[Any], targets: Sequence[Entrant], *more: object
