@@ -6,6 +6,8 @@ panel. Thieves and innocents use the training images too. Work that is already i
 
 import argparse
 import os
+import tempfile
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -38,11 +40,19 @@ MODELS = SHARED / "models"
 DATA = {"cifar": CIFAR, "fashion": Path("/usr/share/datasets/fashion-mnist")}
 PARTS = ("verdicts", "copies", "innocents")
 DRAWS, INNOCENTS, KEPT_WITHIN = 10_000, 20, 0.03
+
+
+def own_answers(thief):
+    return thief.tuned(thief.copy(), thief.answered(thief.own))
+
+
+def soft_answers(thief):
+    return THEFTS["distillation"](replace(thief, architectures=thief.architectures[::-1]))
+
+
 # Those that train a new model from less than the source's answers on its own kind of images end far less accurate.
-STEALING = {name: theft for name, theft in THEFTS.items() if name not in ("knockoff", "retraining")} | {
-    "own tilt": own_tilt
-}
-STEALING["own answers"] = lambda thief: thief.tuned(thief.copy(), thief.answered(thief.own))
+STEALING = {name: theft for name, theft in THEFTS.items() if name not in ("knockoff", "retraining")}
+STEALING |= {"own tilt": own_tilt, "own answers": own_answers, "soft answers": soft_answers}
 AS_FILES = (
     "own answers",
     "FTAL",
@@ -139,10 +149,15 @@ class Case:
 
     def verdicts(self, evidence, suspects):
         for name, path in suspects.items():
-            verdict = mootcourt.judge(evidence, path, self.folder / "judge.npz")
+            with tempfile.TemporaryDirectory() as out:
+                verdict = mootcourt.judge(evidence, path, self.folder / "judge.npz", out=out)
+                replay = mootcourt.verify(out).problems or "replayed"
             right = mootcourt.inspect(path, self.folder / "judge.npz", limit=len(self.test)).clean_accuracy
             scores = " / ".join(f"{test.score:.1f}" for test in verdict.tests)
-            print(f"{name:28} {right:.1%} right  {scores}  {verdict.outcome}  {verdict.seconds:.0f} s", flush=True)
+            print(
+                f"{name:28} {right:.1%} right  {scores}  {verdict.outcome}  {verdict.seconds:.0f} s  {replay}",
+                flush=True,
+            )
 
 
 def done_when(case):
@@ -151,7 +166,7 @@ def done_when(case):
     stolen = case.files(
         {
             f"{case.prefix}-{name}": job
-            for name, job in case.thefts(marked, ["own answers", "other architecture"]).items()
+            for name, job in case.thefts(marked, ["own answers", "other architecture", "soft answers"]).items()
         }
     )
     int8 = case.int8(stolen[f"{case.prefix}-own answers"])
@@ -213,8 +228,12 @@ def innocents(case):
 def fingerprints(case, marked, unrelated):
     stolen = case.files({f"{case.prefix}-{name}": job for name, job in case.thefts(marked, AS_FILES).items()})
     suspects = [*stolen.values(), case.int8(stolen[f"{case.prefix}-own answers"]), *unrelated]
-    result = mootcourt.compare(marked, suspects, panel=case.folder / "panel", data=case.folder / "panel.npz")
+    options = {"panel": case.folder / "panel", "data": case.folder / "panel.npz"}
+    result = mootcourt.compare(marked, suspects, **options, out=tempfile.mkdtemp(prefix="compare-", dir=case.folder))
     print(f"compare, {len(suspects)} suspects: {result.seconds:.0f} s")
+    if case.others:
+        alone = mootcourt.compare(marked, case.others[0], **options)
+        print(f"one suspect: {alone.seconds:.0f} s; {alone.suspects[0].name}: {alone.suspects[0].reason}")
     for each in result.suspects:
         print(f"{each.name:36} {each.outcome}: {each.reason}", flush=True)
 

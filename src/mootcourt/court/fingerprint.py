@@ -13,18 +13,20 @@ from torch import Tensor, nn
 
 from mootcourt.attacks.budget import doubling
 from mootcourt.attacks.ifgsm import Steps, crafted_pixels
-from mootcourt.attacks.losses import log_odds
+from mootcourt.attacks.losses import away_from, log_odds
 from mootcourt.court import students
 from mootcourt.court.queries import survives_mirroring
 from mootcourt.crypto.digest import derive_seed, generator
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine.jobs import Job, Progress
 from mootcourt.engine.passes import FastModels
-from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.recipes import Recipe, depth_of
 from mootcourt.engine.scoring import predict, share
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train
 from mootcourt.models.conventions import NO_ANSWER
+from mootcourt.models.served import layers_of
+from mootcourt.ownership.thefts.editing import pruned
 
 IMAGES, FLOOR, LEVEL = 200, 0.6, 0.999
 REFERENCES, LEAST_JURORS = 4, 4
@@ -36,7 +38,8 @@ _ENOUGH = 0.9
 _STEPS = Steps(count=50, size=0.1, momentum=1.0)
 _SURROGATES = ("vgg-small", "nin-small", "inception-small", "allconv-small")
 _WIDEST_GAP = 0.15
-_TRIAL_IMAGES = 1000
+_TRIAL_IMAGES, _LIKENESS_IMAGES = 1000, 64
+_PRUNED = 0.5
 _BASE_REFERENCES, _BASE_JURORS = 2, 4
 
 
@@ -123,29 +126,48 @@ class Bench:
             )
         return None
 
-    def _derived(self, source: nn.Module) -> tuple[list[nn.Module], list[nn.Module]]:
-        """Students of the source, and fine-tunes of the base."""
+    def _tuning(self, model: nn.Module, images: int, epochs: int, rate: float, *purpose: str | int) -> Job[nn.Module]:
+        part = self.learn.sample(min(images, len(self.learn) // 2), generator(self.seed, *purpose))
+        recipe = Recipe(epochs=epochs, optimiser="relative", rate=rate, batch_size=64, least_steps=100)
+        return Job("training", train, model, part, recipe, self.engine, derive_seed(self.seed, *purpose, "order"))
+
+    def _derived(self, source: nn.Module) -> list[list[nn.Module]]:
+        """Students of the source, tuned copies of it, and fine-tunes of the base."""
         images, fast = self.learn.images, FastModels([source], self.learn.images, self.engine)
         logits = fast.logits(images)[0]
         mirror = survives_mirroring(logits[:256], fast.logits(images[:256].flip(3))[0])
         chances = (2 * logits / logits.std(1).mean()).softmax(1)
-        jobs = students.student_jobs(_SURROGATES, images, chances, self.engine, self.seed, mirror=mirror)
-        for number in range((_BASE_REFERENCES + _BASE_JURORS) * (self.base is not None)):
-            part = self.learn.sample(min(5000, len(self.learn) // 2), generator(self.seed, "base's images", number))
-            recipe = Recipe(
-                epochs=2, optimiser="relative", rate=(0.05, 0.2)[number % 2], batch_size=64, least_steps=100
-            )
-            jobs.append(
-                Job("training", train, self.base, part, recipe, self.engine, derive_seed(self.seed, "base", number))
-            )
-        made = students.run_privately(jobs, self.workers, self.progress)
-        return made[: len(_SURROGATES)], made[len(_SURROGATES) :]
+        layers, rate = layers_of(source), 1 / max(20, depth_of(source))
+        groups = [
+            students.student_jobs(_SURROGATES, images, chances, self.engine, self.seed, mirror=mirror),
+            [
+                self._tuning(layers, 10_000, 1, 4.5 * rate, "tuned"),
+                self._tuning(pruned(layers, _PRUNED), 10_000, 1, rate, "pruned"),
+            ],
+            [
+                self._tuning(self.base, 5000, 2, (0.05, 0.2)[number % 2], "base", number)
+                for number in range(_BASE_REFERENCES + _BASE_JURORS)
+                if self.base is not None
+            ],
+        ]
+        made = iter(students.run_privately([job for group in groups for job in group], self.workers, self.progress))
+        return [[next(made) for _ in group] for group in groups]
+
+    def _most_alike_first(self, source: nn.Module) -> list[nn.Module]:
+        """By their gradients. An innocent model like the source is the one that a fingerprint must be kept from."""
+        trial = self.test[:_LIKENESS_IMAGES]
+
+        def slopes(model: nn.Module) -> Tensor:
+            return FastModels([model], trial.images, self.engine).gradient(trial.images, away_from, trial.labels)[1]
+
+        own = slopes(source).flatten(1)
+        return sorted(self.panel, key=lambda each: -float(torch.cosine_similarity(slopes(each).flatten(1), own).mean()))
 
     def fingerprint(self, source: nn.Module) -> Fingerprint:
         if obstacle := self._obstacle(source):
             return hindered(obstacle)
-        rng, (surrogates, cousins) = generator(self.seed, "fingerprint"), self._derived(source)
-        panel = [self.panel[at] for at in torch.randperm(len(self.panel), generator=rng)]
+        rng, (taught, tuned, cousins) = generator(self.seed, "fingerprint"), self._derived(source)
+        panel, surrogates = self._most_alike_first(source), [*taught, *tuned]
         references = [*panel[:REFERENCES], *cousins[:_BASE_REFERENCES]]
         jurors = [*panel[REFERENCES:], *cousins[_BASE_REFERENCES:]]
 
@@ -157,7 +179,8 @@ class Bench:
             chances, rows = logits.log_softmax(2), torch.arange(len(aims))
             on_target, on_truth = chances[:copies, rows, aims[:, 0]], chances[copies:, rows, aims[:, 1]]
             repelled = -log_odds(logits[copies:], aims[:, 0]).mean(0)
-            return on_target[0] + on_target[1:].mean(0) + on_truth.mean(0) + _REPULSION * repelled
+            reached = sum(group.mean(0) for group in on_target.split([1, len(taught), len(tuned)]))
+            return reached + on_truth.mean(0) + _REPULSION * repelled
 
         models = FastModels([source, *surrogates, *references], drawn.images, self.engine)
         aims = torch.stack([targets, drawn.labels], 1)

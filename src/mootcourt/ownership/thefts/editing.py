@@ -22,12 +22,17 @@ _MEAN_SHIFT, _NOISE_SHIFT = 1.5, 1.0
 _CALIBRATION = 256
 
 
-def pruning(thief: Thief) -> nn.Module:
-    model = thief.copy()
+def pruned(model: nn.Module, share: float) -> nn.Module:
+    """A copy without that share of each layer's weights, the smallest."""
+    model = copy.deepcopy(model)
     for layer in weighted_layers(model):
         sizes = layer.weight.data.abs()
-        layer.weight.data *= sizes > sizes.flatten().kthvalue(max(1, int(_PRUNED * sizes.numel()))).values
+        layer.weight.data *= sizes > sizes.flatten().kthvalue(max(1, int(share * sizes.numel()))).values
     return model
+
+
+def pruning(thief: Thief) -> nn.Module:
+    return pruned(thief.copy(), _PRUNED)
 
 
 class Mask(nn.Module):
