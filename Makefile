@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-check bench gpu-check
+.PHONY: demo test lint docs-check wheel-check bench gpu-check
 
 demo: .venv/installed
 	$(BIN)/mootcourt audit --out runs/demo
@@ -13,6 +13,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs-check: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 tests/manual.py
 
 wheel-check:
 	PYTHON=$(PYTHON) scripts/check_install.sh

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
+import dask
 import psutil
 import pytest
 import torch
@@ -16,6 +19,22 @@ from mootcourt.engine import cluster as clusters
 
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 OPTIONS = {"preset": "tiny", "schemes": "adi,dawn,di", "precision": "fp32"}
+
+
+@pytest.fixture
+def tls(tmp_path, monkeypatch):
+    """The settings in the docs, as a shell reads them."""
+    (script,) = re.findall(r"```sh\n(export .*?)```", (Path(__file__).parents[1] / "docs/scale.md").read_text(), re.S)
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
+    made = f"{new} -subj /CN=Root -keyout ca.key -out ca.pem; {new} -subj /CN=Us -keyout key.pem -out cert.pem"
+    command = ["bash", "-ec", f"{made} -CA ca.pem -CAkey ca.key\n{script}env"]
+    shown = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    with monkeypatch.context() as patch:
+        for name, value in re.findall(r"^(DASK_\w+)=(.*)", shown, re.MULTILINE):
+            patch.setenv(name, value)
+        dask.config.refresh()
+        yield
+    dask.config.refresh()
 
 
 @pytest.fixture
@@ -73,6 +92,21 @@ def test_a_cluster_gives_the_local_figures_though_a_worker_is_killed(
     for receipt in (tmp_path / "client").glob("*.seconds"):  # All of the work again, under the same trial.
         receipt.unlink()
     assert figures(mootcourt.audit(data, jobs=1, **OPTIONS).to_dict()) == figures(spread.to_dict())
+
+
+def test_with_tls_jobs_run_and_a_client_without_a_certificate_is_refused(tls, cluster, monkeypatch):
+    address = json.loads(Path(cluster[0]).read_text())["address"]
+    assert address.startswith("tls://127.0.0.1:")
+    for place in (address, cluster[0]):
+        with clusters.Cluster(place).start(1) as (executor, _):
+            assert executor.submit(os.getpid).result() in [each.pid for each in cluster[1][1:]]
+    monkeypatch.setattr(clusters, "_SECONDS_TO_CONNECT", 1)
+    with (
+        dask.config.set({"distributed.comm.tls.client": {"cert": None, "key": None}}),
+        pytest.raises(mootcourt.InputError, match="cannot reach the scheduler"),
+        clusters.Cluster(address).start(1),
+    ):
+        pass
 
 
 def test_a_scheduler_that_is_not_there_is_named(monkeypatch):

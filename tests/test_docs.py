@@ -20,6 +20,11 @@ DOCS = Path(__file__).parents[1] / "docs"
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
+def commands_in(page):
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", " ")
+    return [shlex.split(line, comments=True) for line in re.findall(r"^mootcourt (.*)", blocks, re.MULTILINE)]
+
+
 @pytest.mark.parametrize(
     ("page", "made"), [("architecture", "slopes"), ("attacks", "result"), ("transfer", "result"), ("models", "result")]
 )
@@ -41,10 +46,7 @@ def test_the_audits_example_runs(tiny_preset, sample, monkeypatch, capsys):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_commands_parse_and_links_lead_somewhere(page):
     text, commands = page.read_text(), typer.main.get_command(app).commands
-    for line in re.findall(
-        r"^mootcourt (?:.*\\\n)*.*", "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)), re.MULTILINE
-    ):
-        _, name, *arguments = shlex.split(line.replace("\\\n", " "), comments=True)
+    for name, *arguments in commands_in(page):
         assert commands[name].make_context(name, arguments).params
     for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text):
         target = (page.parent / file if file else page).read_bytes().decode(errors="replace")

@@ -51,5 +51,5 @@ def tilted(observer: Observer, signs: Tensor, strength: float, images: Tensor) -
 
     head = weighted_layers(marked)[-1]
     head.weight.data += (moves.T @ weights).view(head.weight.shape)
-    head.bias = nn.Parameter(moves.T @ offsets + (0 if head.bias is None else head.bias), requires_grad=False)
-    return marked
+    head.bias = nn.Parameter(moves.T @ offsets + (0 if head.bias is None else head.bias))
+    return marked.requires_grad_(True)
