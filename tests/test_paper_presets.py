@@ -19,6 +19,7 @@ from mootcourt.engine.recipes import recipe_for
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train_new
 from mootcourt.models.architectures import build
+from mootcourt.ownership.claims import Owner
 from mootcourt.ownership.forging import Forger
 from mootcourt.studies.audit.plan import Plan
 from mootcourt.studies.audit.presets import PAPER
@@ -63,7 +64,7 @@ def one_step_of_each_recipe(plan):
     holdings = replace(
         plan.accuser.holdings, data=data, unseen=data, triggers=2, tuning=replace(preset.tuning, epochs=1)
     )
-    owner = holdings.owner(source, [], 0)
+    owner = Owner(**vars(holdings), model=source, peers=[], seed=0)
     assert digest(preset.schemes["adi"].mark(owner).deployed) != digest(source)
     attack = replace(preset.attack, candidates=2, steps=replace(preset.attack.steps, count=1))
     forgery = preset.schemes["adi"].forge(Forger(owner, attack, 16 / 255))

@@ -48,7 +48,7 @@ def seconds_per_image(architecture: str, quantized: bool, data: LabelledImages, 
 def announce(pending: Sequence[Job[Any]], data: LabelledImages, engine: Engine, side_by_side: int | None) -> None:
     """Log an estimate, if much work is left. `side_by_side` is unknown for a cluster."""
     images: Counter[tuple[str, bool]] = Counter()
-    for effort in (effort for job in pending for effort in job.efforts):
+    for effort in (job.effort for job in pending if job.effort):
         images[effort.architecture, effort.quantized] += effort.images
     if images.total() * data.images[0, 0].numel() < LONG or not log.isEnabledFor(logging.INFO):
         return

@@ -73,10 +73,10 @@ class Job(Generic[T]):
         )
         # Such a job runs in this process, which keeps the credentials and counts the queries.
         self.asks_a_server = any(getattr(each, "is_remote", False) for each in leaves)
-        self.efforts: tuple[Effort, ...] = ()
+        self.effort: Effort | None = None
 
-    def taking(self, *efforts: Effort) -> Self:
-        self.efforts = efforts
+    def taking(self, effort: Effort) -> Self:
+        self.effort = effort
         return self
 
 

@@ -11,10 +11,10 @@ from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import split
 from mootcourt.engine.estimate import training_job
-from mootcourt.engine.jobs import Effort, Fresh, Job
+from mootcourt.engine.jobs import Bundle, Effort, Fresh, Job
 from mootcourt.engine.settings import Engine
 from mootcourt.models.given import Given
-from mootcourt.ownership.claims import Forgery, Marking
+from mootcourt.ownership.claims import Forgery, Marking, Owner
 from mootcourt.ownership.forgeries import GENERIC
 from mootcourt.ownership.forging import Triggers
 from mootcourt.ownership.scheme import Scheme
@@ -79,6 +79,10 @@ class Party:
     holdings: steps.Holdings
     source: Model
     peers: list[Model]
+
+    def owner(self, seed: int, **changes: object) -> Bundle:
+        own = {"model": self.source.job, "peers": jobs_of(self.peers), "seed": seed}
+        return Bundle(Owner, vars(self.holdings) | own | changes)
 
 
 @dataclass(frozen=True)
@@ -151,11 +155,9 @@ class Plan:
 
     @cached_property
     def generic_triggers(self) -> dict[str, Job[Triggers]]:
-        models, attack = (self.accuser.source.job, jobs_of(self.accuser.peers)), (self.preset.attack, self.scope.eps)
+        attack = self.preset.attack, self.scope.eps
         return {
-            name: Job(
-                "forging", steps.triggers, make, self.accuser.holdings, *models, *attack, self.seed_for("forge", name)
-            )
+            name: Job("forging", steps.triggers, make, self.accuser.owner(self.seed_for("forge", name)), *attack)
             for name, make in GENERIC.items()
         }
 
@@ -210,15 +212,11 @@ class Plan:
         def mark_and_steal(party: Party) -> tuple[Job[Marking], list[Model]]:
             peers = jobs_of(party.peers) if scheme.marks_with_peers else []
             # A checkpoint could be of an earlier version of the user's code.
-            holdings = (
-                party.holdings
-                if argument is scheme
-                else replace(party.holdings, engine=replace(engine, checkpoints=None))
-            )
-            seed = self.seed_for(party.name, "mark", name)
-            marking = Job("marking", steps.mark, argument, holdings, party.source.job, peers, seed)
+            own_engine = engine if argument is scheme else replace(engine, checkpoints=None)
+            owner = party.owner(self.seed_for(party.name, "mark", name), peers=peers, engine=own_engine)
+            marking = Job("marking", steps.mark, argument, owner)
             if not scheme.deploys_model_as_is and not scheme.marks_answers_only:
-                marking.taking(Effort(preset.source, preset.tuning.images_seen(len(holdings.data))))
+                marking.taking(Effort(preset.source, preset.tuning.images_seen(len(party.holdings.data))))
             return marking, self.copies(party, party.source.job if scheme.deploys_model_as_is else marking)
 
         calibration: Job[steps.Calibration] | steps.Calibration
@@ -235,10 +233,10 @@ class Plan:
             return Case(claim, suspects, hearing)
 
         marking, copies = mark_and_steal(accuser)
-        forged, forger = {}, (accuser.holdings, accuser.source.job, jobs_of(accuser.peers), preset.attack)
+        forged, forger = {}, accuser.owner(self.seed_for("forge", name))
         sweep = preset.sweep if name in PAPER_SCHEMES or not self.scope.league else ()
         for budget in sorted({eps, *(level / 255 for level in sweep)}):
-            forgery = Job("forging", steps.forge, argument, marking, *forger, budget, self.seed_for("forge", name))
+            forgery = Job("forging", steps.forge, argument, marking, forger, preset.attack, budget)
             forged[budget] = case(forgery, self.innocents if budget == eps else self.unrelated)
 
         def exhibit(suspect: Model) -> Job[steps.Exhibit]:

@@ -35,9 +35,6 @@ class Holdings:
     tuning: Recipe
     engine: Engine
 
-    def owner(self, model: nn.Module, peers: list[nn.Module], seed: int) -> Owner:
-        return Owner(**vars(self), model=model, peers=peers, seed=seed)
-
 
 @dataclass(frozen=True)
 class Calibration(Record):
@@ -103,41 +100,24 @@ def accuracy_of_copy(model: nn.Module, name: str, test: LabelledImages, engine: 
         raise NotApplicableError(f"after marking and tuning, {name} does no better than guessing") from None
 
 
-def mark(scheme: Scheme, holdings: Holdings, model: nn.Module, peers: list[nn.Module], seed: int) -> Marking:
+def mark(scheme: Scheme, owner: Owner) -> Marking:
     with as_obstacle():
-        marking = scheme.mark(holdings.owner(model, peers, seed))
+        marking = scheme.mark(owner)
     if not isinstance(marking, Marking):
         raise InputError(f"{type(scheme).__name__}.mark must return a Marking, not {type(marking).__name__}")
     return marking
 
 
-def forge(
-    scheme: Scheme,
-    honest: Marking,
-    holdings: Holdings,
-    model: nn.Module,
-    peers: list[nn.Module],
-    attack: Attack,
-    eps: float,
-    seed: int,
-) -> Forgery:
-    forger = Forger(holdings.owner(model, peers, seed), attack, eps)
+def forge(scheme: Scheme, honest: Marking, owner: Owner, attack: Attack, eps: float) -> Forgery:
+    forger = Forger(owner, attack, eps)
     with as_obstacle():
         forgery = scheme.forge(forger)
     lacks_aux = honest.claim.evidence.aux and not forgery.claim.evidence.aux
     return filed_like(honest.claim.evidence, forgery) if lacks_aux else forgery
 
 
-def triggers(
-    make: Callable[[Forger], Triggers],
-    holdings: Holdings,
-    model: nn.Module,
-    peers: list[nn.Module],
-    attack: Attack,
-    eps: float,
-    seed: int,
-) -> Triggers:
-    return make(Forger(holdings.owner(model, peers, seed), attack, eps))
+def triggers(make: Callable[[Forger], Triggers], owner: Owner, attack: Attack, eps: float) -> Triggers:
+    return make(Forger(owner, attack, eps))
 
 
 def weights_and_api(victim: Marking | nn.Module) -> tuple[nn.Module, nn.Module]:

@@ -9,7 +9,6 @@ from mootcourt.court.panel import SIZE as PANEL_SIZE
 from mootcourt.engine.jobs import Bundle, Job, Runner
 from mootcourt.errors import NotApplicableError
 from mootcourt.models.quantizers import FLOAT_BITS
-from mootcourt.ownership.claims import Owner
 from mootcourt.studies.audit import steps
 from mootcourt.studies.audit.exercises import countermeasures, opponents, quantized, timestamps, white_box
 from mootcourt.studies.audit.exercises.cast import Brief, Cast, Outcome
@@ -75,8 +74,7 @@ def _staged(stage: Callable[..., list[Outcome]], cast: Cast, briefs: list[Brief]
 
 def _cast(plan: Plan, group: str) -> Bundle:
     def owner(party: Party) -> Bundle:
-        own = {"model": party.source.job, "peers": jobs_of(party.peers), "seed": plan.seed_for(party.name, "exercises")}
-        return Bundle(Owner, vars(party.holdings) | own)
+        return party.owner(plan.seed_for(party.name, "exercises"))
 
     missing = islice(cycle(plan.preset.judge_peers), max(0, PANEL_SIZE - len(plan.rivals) - len(plan.judge.peers)))
     panel = [*plan.rivals, *plan.judge.peers, *plan.train("judge's panel", list(missing), "judge-rivals")]
