@@ -34,6 +34,7 @@ bench: .venv/installed-peers
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/commands.py --jobs
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/audit.py --scheme all
 	$(BIN)/python benchmarks/court.py

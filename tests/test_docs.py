@@ -57,7 +57,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
         assert anchor in ["", *headings]
 
 
-@pytest.mark.parametrize("name", ["audit", "commands", "court", "files", "gpu", "registry", "training"])
+@pytest.mark.parametrize("name", ["audit", "commands", "court", "files", "gpu", "peers", "registry", "training"])
 def test_the_benchmarks_that_need_no_peer_still_import(name, monkeypatch):
     monkeypatch.syspath_prepend(folder := DOCS.parent / "benchmarks")
     assert callable(runpy.run_path(str(folder / f"{name}.py"))["main"])
