@@ -36,6 +36,11 @@ def to_floats(images: Tensor) -> Tensor:
     return images.float() / 255 if images.dtype == torch.uint8 else images
 
 
+def a_few(images: Tensor, most: int) -> Tensor:
+    """For a check that any of them would pass or fail. Large images are dear, so one of those does."""
+    return images[: max(1, min(most, 2**16 // images[0, 0].numel()))]
+
+
 def to_pixels(images: Tensor) -> Tensor:
     return (images * 255).round().clamp(0, 255).to(torch.uint8)
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from mootcourt.data.images import to_floats
+from mootcourt.data.images import a_few, to_floats
 from mootcourt.engine.folding import fold, quietly
 from mootcourt.engine.fusing import supports
 from mootcourt.engine.settings import Engine
@@ -89,7 +89,7 @@ class FastModels:
     def require_gradients(self, images: Tensor) -> None:
         """Dead gradients make any model look robust."""
         try:
-            slope = self.gradient(images[:8], lambda logits: (logits.amax(2) - logits.mean(2)).sum(0))[1]
+            slope = self.gradient(a_few(images, 8), lambda logits: (logits.amax(2) - logits.mean(2)).sum(0))[1]
         except RuntimeError as error:
             raise UnmeasurableError(f"the model gives no gradients ({first_line(error)}); {_ALTERNATIVES}") from error
         if not (slope.any() and slope.isfinite().all()):

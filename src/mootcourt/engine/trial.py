@@ -23,6 +23,7 @@ _PIXELS_IN_A_BATCH = 64 * 32 * 32
 _LEAST_COSINE = 0.8  # between a candidate's gradient and the plain fp32 one
 _TURNS, _NOISE = 4, 1.12
 _HEAVY_SECONDS = 0.02  # A model this slow for one image is judged at a glance, and only on its precision.
+_PONDEROUS_SECONDS = 0.4  # Beside this, building kernels takes no time, so its first pass is timing enough.
 _SECONDS_PER_CHOICE = 1.0
 # A study's figures depend on the choice, so there timing noise must not be enough to change it.
 _LEAST_GAIN, _LEAST_GAIN_IN_A_STUDY = 1.02, 1.2
@@ -42,19 +43,26 @@ def tune(
     glance = min(4, batch)
     plain = Engine(device=device, channels_last=False, batch_size=batch)
     try:
-        reference = _gradient(FastModels(models, images, plain), images[:glance])
+        reference = _gradient(FastModels(models, images, plain), images[:glance]).cpu()
     except RuntimeError as error:
         raise InputError(f"the model gives no gradients for these images: {first_line(error)}") from error
 
+    first_seconds: dict[Engine, float] = {}
+
     def usable(engine: Engine) -> FastModels | None:
         try:
-            fast = FastModels(models, images, engine)
-            cosine = functional.cosine_similarity(
-                _gradient(fast, images[:glance]).flatten(), reference.flatten(), 0, 1e-30
-            )
+            fast, started = FastModels(models, images, engine), time.perf_counter()
+            slopes = _gradient(fast, images[:glance]).cpu()
         except RuntimeError:  # The model insists on a type or a layout.
             return None
+        first_seconds[engine] = (time.perf_counter() - started) / len(slopes)
+        cosine = functional.cosine_similarity(slopes.flatten(), reference.flatten(), 0, 1e-30)
         return fast if cosine >= _LEAST_COSINE or not reference.any() else None
+
+    def at_a_glance(*rivals: FastModels) -> list[float]:
+        firsts = [first_seconds[each.engine] for each in rivals]
+        ponderous = device == "cpu" and firsts[-1] > _PONDEROUS_SECONDS
+        return firsts if ponderous else _seconds_per_image(list(rivals), images, glance)
 
     start = replace(plain, precision=precisions[0])
     best = usable(replace(start, channels_last=True)) or usable(start)
@@ -62,7 +70,7 @@ def tune(
         raise InputError(f"this model does not give usable gradients in {precisions[0]}")
 
     changes: list[dict[str, Any]] = [{"precision": name} for name in precisions[1:]]
-    heavy = device == "cpu" and _seconds_per_image([best], images, glance)[0] > _HEAVY_SECONDS
+    heavy = device == "cpu" and at_a_glance(best)[0] > _HEAVY_SECONDS
     if device != "cpu":
         changes += [{"channels_last": False}, {"batch_size": batch * 4}, {"batch_size": batch * 16}]
     elif not heavy:
@@ -73,7 +81,7 @@ def tune(
         if engine == best.engine or not (rival := usable(engine)):
             continue
         # A glance at a few images settles the large differences, such as emulated bf16, at little cost.
-        new, old = _seconds_per_image([rival, best], images, glance)
+        new, old = at_a_glance(rival, best)
         if not heavy and new < 3 * old:
             new, old = _seconds_per_image([rival, best], images, close=lambda new, old: _is_near(old / new, least_gain))
         if old / new >= least_gain:

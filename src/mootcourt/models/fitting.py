@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mootcourt.crypto.digest import digest
-from mootcourt.data.images import LabelledImages, Shape, to_floats
+from mootcourt.data.images import LabelledImages, Shape, a_few, to_floats
 from mootcourt.errors import InputError, UnmeasurableError, first_line
 from mootcourt.models import classes
 from mootcourt.models.conventions import (
@@ -254,7 +254,7 @@ class Fitting:
 @torch.enable_grad()
 def _gradient_obstacle(layers: nn.Module, images: Tensor) -> tuple[str | None, bool]:
     """Why there are no gradients, if so; and whether there only seem to be."""
-    inputs = to_floats(images[:4]).requires_grad_()
+    inputs = to_floats(a_few(images, 4)).requires_grad_()
     try:
         logits = layers(inputs.clone())
         (slopes,) = torch.autograd.grad((logits.amax(1) - logits.mean(1)).sum(), inputs)

@@ -115,5 +115,6 @@ def compare_headline(result: CompareResult) -> str:
     return f"Related to {result.given[0].name}: {count} of {total} suspect{'s' * (total != 1)}"
 
 
-def compare_findings(result: CompareResult) -> list[str]:
-    return [f"{each.name}: {each.outcome}, as {each.reason}." for each in result.suspects]
+def compare_findings(result: CompareResult, *, beside_a_table: bool = False) -> list[str]:
+    told = [each for each in result.suspects if not beside_a_table or each.outcome == "inconclusive"]
+    return [f"{each.name}: {each.outcome}, as {each.reason}." for each in told]

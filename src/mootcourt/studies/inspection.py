@@ -12,6 +12,8 @@ from mootcourt.models.served import layers_of
 from mootcourt.studies.records import Inputs, StudyResult, describe
 from mootcourt.studies.statistics import wilson
 
+_COMPARED = 2000  # images; our copy is several times slower than an int8 runtime
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -43,7 +45,8 @@ def run(
         answers = predict(given.model, data.images, engine)
         examined, right = int((answers != NO_ANSWER).sum()), int((answers == data.labels).sum())
         if agreement:
-            agreement = [int((predict(layers_of(given.model), data.images, engine) == answers).sum()), len(data)]
+            copied = predict(layers_of(given.model), data.images[:_COMPARED], engine)
+            agreement = [int((copied == answers[:_COMPARED]).sum()), len(copied)]
     seconds = time.perf_counter() - started
     return InspectResult(
         settings=settings,
