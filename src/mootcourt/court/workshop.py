@@ -68,8 +68,9 @@ class Workshop:
     def material(self, marks: Marks, cost: float, secret: torch.Generator, *, guided: bool = True) -> Material:
         """`secret` makes the triggers."""
         images, classes = self.learn.images, len(self.learn.classes)
-        teachable, model = students.can_be_taught(images, classes), layers_of(self.model)
-        networks = [Tapped(model, classes, head_only=not teachable and head.can_hold_a_tilt(model, images))]
+        teachable, model = marks.tilt and students.can_be_taught(images, classes), layers_of(self.model)
+        head_only = marks.tilt and not teachable and head.can_hold_a_tilt(model, images)
+        networks = [Tapped(model, classes, head_only=head_only)]
         if not marks:
             return Material(observer=Observer(networks), reading=Reading(torch.zeros(0, 0), torch.zeros(0, 1, 0)))
         self.progress(0, 0, "running the model")
@@ -77,7 +78,7 @@ class Workshop:
         logits, temperature = sights[0][0], _temperature(unseen[0][0], self.held_out.labels)
         chances = (logits / temperature).softmax(1)
 
-        if marks.tilt and guided and teachable:
+        if guided and teachable:
             mirror = survives_mirroring(logits[:256], networks[0].see(images[:256].flip(3), self.engine)[0])
             jobs = students.student_jobs(_GUIDES, images, chances, self.engine, self.seed, mirror=mirror)
             for guide in students.run_privately(jobs, self.workers, self.progress):
@@ -105,7 +106,7 @@ class Workshop:
     def teach(self, sealed: Sealed, epochs: int) -> nn.Module:
         material, claim, pixels = sealed.material, sealed.evidence, self.learn.images[0, 0].numel()
         start = self.model
-        if claim.pledge.features and material.observer.head_only:
+        if material.observer.head_only:
             start = head.tilted(material.observer, sealed.signs, material.strength, self.learn.images)
             if not claim.triggers:
                 return start

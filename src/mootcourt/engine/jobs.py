@@ -61,7 +61,7 @@ class Job(Generic[T]):
     """A call to make later. An argument that is a job, or a list of jobs, stands for their results."""
 
     def __init__(self, stage: str, function: Callable[..., T], *arguments: Any) -> None:
-        assert "<" not in getattr(function, "__qualname__", ""), "lambdas and closures would share one cache key"
+        assert getattr(function, "__name__", "") != "<lambda>", "a module's lambdas would share one cache key"
         self.stage = stage
         self.function = function
         self.arguments = arguments
