@@ -14,7 +14,7 @@ from mootcourt.data.images import to_floats
 from mootcourt.engine import training, trial
 from mootcourt.engine.folding import fold
 from mootcourt.engine.passes import FastModels
-from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.recipes import Recipe, recipe_for
 from mootcourt.engine.scoring import accuracy, real_logits
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train, train_new
@@ -182,6 +182,12 @@ def test_training_learns_and_repeats_with_its_seed(parts):
     first, again, other = (train_new("lenet-small", data, recipe, Engine(), seed) for seed in (1, 1, 2))
     assert accuracy(first, parts["test"], Engine()) > 0.55
     assert digest(first) == digest(again) != digest(other)
+
+
+def test_only_a_short_run_of_a_published_recipe_changes_its_schedule():
+    published = recipe_for("resnet20-preact", (3, 32, 32), 50_000)
+    assert published.lasting(21) == replace(published, epochs=21)
+    assert [published.lasting(20).rate_at(share) for share in (0.1, 0.2, 1)] == pytest.approx([0.125, 0.25, 0])
 
 
 def test_a_last_batch_of_one_image_is_avoided(parts):

@@ -36,6 +36,11 @@ def graph():
     return Job("adding", add, [one, Job("adding", add, [one, 2])]), calls
 
 
+def test_a_lambda_is_no_job():
+    with pytest.raises(AssertionError, match="share one cache key"):
+        Job("adding", lambda: 1)
+
+
 def test_each_job_runs_once_ever(cache, graph):
     job, calls = graph
     assert [Runner(cache, Local(1)).result(job) for _ in range(2)] == [4, 4]

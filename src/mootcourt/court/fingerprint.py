@@ -18,7 +18,7 @@ from mootcourt.court import students
 from mootcourt.court.queries import survives_mirroring
 from mootcourt.crypto.digest import derive_seed, generator
 from mootcourt.data.images import LabelledImages
-from mootcourt.engine.jobs import Job, Progress
+from mootcourt.engine.jobs import Fresh, Job, Progress
 from mootcourt.engine.passes import FastModels
 from mootcourt.engine.recipes import Recipe, depth_of
 from mootcourt.engine.scoring import predict, share
@@ -129,7 +129,8 @@ class Bench:
     def _tuning(self, model: nn.Module, images: int, epochs: int, rate: float, *purpose: str | int) -> Job[nn.Module]:
         part = self.learn.sample(min(images, len(self.learn) // 2), generator(self.seed, *purpose))
         recipe = Recipe(epochs=epochs, optimiser="relative", rate=rate, batch_size=64, least_steps=100)
-        return Job("training", train, model, part, recipe, self.engine, derive_seed(self.seed, *purpose, "order"))
+        seed = derive_seed(self.seed, *purpose, "order")
+        return Job("training", train, Fresh(model), part, recipe, self.engine, seed)  # It may be the user's own code.
 
     def _derived(self, source: nn.Module) -> list[list[nn.Module]]:
         """Students of the source, tuned copies of it, and fine-tunes of the base."""

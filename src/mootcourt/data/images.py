@@ -38,7 +38,7 @@ def to_floats(images: Tensor) -> Tensor:
 
 def a_few(images: Tensor, most: int) -> Tensor:
     """For a check that any of them would pass or fail. Large images are dear, so one of those does."""
-    return images[: max(1, min(most, 2**16 // images[0, 0].numel()))]
+    return images[: max(1, min(most, 2**16 // images.shape[2:].numel()))]
 
 
 def to_pixels(images: Tensor) -> Tensor:
