@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+import zoo
 from torch import nn
 
 import mootcourt
@@ -117,3 +118,18 @@ def test_dorefa_training_learns(parts, tmp_path):
     assert weighted_layers(trained.model)[1].weight.unique().numel() == 2
     with pytest.raises(InputError, match="from 1 to 16"):
         mootcourt.train("vgg-small", bits=0)
+
+
+@pytest.mark.parametrize(("attack", "stops"), [("fgsm", {}), ("pgd", {"stop_early": False}), ("pgd", {}), ("ddn", {})])
+@pytest.mark.parametrize("form", ["QDQ", "in its layers"])
+def test_only_slopes_of_a_finely_quantized_model_may_be_in_bf16(
+    attack, stops, form, owner, tested, tmp_path, monkeypatch
+):
+    asked = []
+    monkeypatch.setattr("mootcourt.api.given.study_engine", lambda *given: asked.append(given[3]) or Engine())
+    model = quantize(owner.peers[0], 3, tested[0])
+    if form == "QDQ":
+        source = zoo.export(owner.peers[0], torch.rand(2, 1, 28, 28), tmp_path / "m.onnx")
+        model = zoo.quantize(source, form, tested[0][:64], tmp_path / "q.onnx")
+    mootcourt.attack(model, tested, attack, limit=4, **stops)
+    assert asked == ["auto" if form == "QDQ" and (stops or attack == "fgsm") else "fp32"]

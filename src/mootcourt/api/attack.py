@@ -75,7 +75,7 @@ def attack(
     folder = free_folder(out, "attack", inputs, asked)
 
     progress(0, 0, "timing this machine")
-    exact = given.rounds and not chosen.reads_only_slopes
+    exact = given.may_round_coarsely or (given.rounds and not chosen.reads_only_slopes)
     engine = on_all_cores(crafting_engine(given.model, exact, images.images, device, precision, cache))
     result = run(given, images, chosen, asked, inputs, engine, progress)
     if folder:

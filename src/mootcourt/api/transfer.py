@@ -244,7 +244,8 @@ def _enter(
         if not isinstance(model, Served):
             with one_thread():  # Weights and layers do not show an edited `forward`, so the cache keys on answers too.
                 vars(model)["content_digest"] = digest((model, real_logits(model, calibration.images[:8], Engine())))
-        engine = crafting_engine(model, False, calibration.images, device, settings.precision, cache)
+        coarse = each.may_round_coarsely or bits in (2, 3)
+        engine = crafting_engine(model, coarse, calibration.images, device, settings.precision, cache)
         exact = settings.precision == "auto" and (each.rounds or bool(bits))
         name = f"{each.name} {bits}-bit" if bits else each.name
         return lineup.Entrant(name, each.name, "post-training" if bits else "given", bits, model, engine, access, exact)

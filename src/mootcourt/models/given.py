@@ -51,6 +51,11 @@ class Given:
     def rounds(self) -> bool:
         return self.facts.quantization != "none"
 
+    @property
+    def may_round_coarsely(self) -> bool:
+        """To under 4 bits, where gradients in bf16 make an attack weaker."""
+        return self.facts.quantization in ("in its layers", "simulated")
+
     def described(self) -> Description:
         """With the queries so far."""
         return replace(self.facts, queries=replace(self.remote.queries)) if self.remote else self.facts
