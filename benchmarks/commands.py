@@ -144,14 +144,14 @@ def has_peer(name, first, options):
 
 def operations(name, first, options):
     """Those of the passes that the job cannot do without, or 0 where their number depends on the images."""
-    data = open_dataset(options["data"]).data if "data" in options else None
+    if name not in ("train", "inspect") and options.get("attack") != "fgsm":
+        return 0
+    data = open_dataset(options["data"]).data
     if name == "train":
         model, passes = build(first[0], data.shape, 10), 0.9 * 3 * options["epochs"]
-    elif name == "inspect" or options.get("attack") == "fgsm":
+    else:
         opened, passes = open_model(first[0]), 1 if name == "inspect" else 4
         model = load_for([opened], list_dataset(options["data"]), torch.arange(1)).models[0].model
-    else:
-        return 0
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         model.eval()(data.images[:1] / 255)
     return counter.get_total_flops() * passes * len(data)

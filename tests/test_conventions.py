@@ -11,6 +11,7 @@ import zoo
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from zoo import Apply
 
 import mootcourt
 from mootcourt import InputError, Model, UnmeasurableError
@@ -19,15 +20,6 @@ from mootcourt.engine.settings import Engine
 from mootcourt.models.card import Card
 from mootcourt.models.classes import positions
 from mootcourt.models.export import to_onnx
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 @pytest.fixture

@@ -321,19 +321,12 @@ def panel(parts, tmp_path_factory):
     return folder
 
 
-class OwnCode(nn.Module):
-    def __init__(self, network):
-        super().__init__()
-        self.network = network
-
-    def forward(self, images):
-        return self.network(images)
-
-
 def test_compare_tells_a_copy_from_an_innocent(panel, owner, innocent, sample, tmp_path):
     source, data = owner.peers[0], arrays(sample[1::9])
     copy = train(source, owner.data, Recipe(epochs=1, rate=0.002), Engine(), 0)
-    result = mootcourt.compare(OwnCode(source), [copy, innocent], panel=panel, data=data, out=tmp_path, seed=0, jobs=1)
+    result = mootcourt.compare(
+        zoo.Apply(source), [copy, innocent], panel=panel, data=data, out=tmp_path, seed=0, jobs=1
+    )
     assert [each.outcome for each in result.suspects] == ["related", "not-shown"], result.suspects
     assert [*json.loads((tmp_path / "result.json").read_text())["suspects"][0]] == [
         "outcome",

@@ -99,3 +99,12 @@ def quantize(source, form, images, path):
             activation_type=kinds.QInt8 if form == "QDQ" else kinds.QUInt8,
         )
     return path
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)

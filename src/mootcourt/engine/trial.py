@@ -4,7 +4,7 @@ import math
 import platform
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -83,14 +83,10 @@ def tune(
         # A glance at a few images settles the large differences, such as emulated bf16, at little cost.
         new, old = at_a_glance(rival, best)
         if not heavy and new < 3 * old:
-            new, old = _seconds_per_image([rival, best], images, close=lambda new, old: _is_near(old / new, least_gain))
+            new, old = _seconds_per_image([rival, best], images, deciding_gain=least_gain)
         if old / new >= least_gain:
             best = rival
     return best.engine
-
-
-def _is_near(gain: float, least_gain: float) -> bool:
-    return least_gain / _NOISE < gain < least_gain * _NOISE
 
 
 def _gradient(fast: FastModels, images: Tensor) -> Tensor:
@@ -98,11 +94,11 @@ def _gradient(fast: FastModels, images: Tensor) -> Tensor:
 
 
 def _seconds_per_image(
-    rivals: list[FastModels], images: Tensor, count: int | None = None, close: Callable[..., bool] = lambda *_: False
+    rivals: list[FastModels], images: Tensor, count: int | None = None, deciding_gain: float | None = None
 ) -> list[float]:
     """Each one's best time, on a full batch by default.
 
-    They take turns, so that other load hits all alike, and take more while the times are `close`.
+    They take turns, so that other load hits all alike, and take more while the first's gain is near `deciding_gain`.
     """
     best = [math.inf] * len(rivals)
     deadline = time.perf_counter() + _SECONDS_PER_CHOICE
@@ -113,7 +109,8 @@ def _seconds_per_image(
             with suppress(torch.OutOfMemoryError):
                 _gradient(fast, batch).cpu()  # The copy waits for a GPU to finish.
                 best[number] = min(best[number], (time.perf_counter() - started) / len(batch))
-        if turn and (time.perf_counter() > deadline or not close(*best)):  # The first turn also builds kernels.
+        close = deciding_gain and deciding_gain / _NOISE < best[1] / best[0] < deciding_gain * _NOISE
+        if turn and (time.perf_counter() > deadline or not close):  # The first turn also builds kernels.
             break
     return best
 
