@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from common import CIFAR, SHARED, allow_peers, published_resnet20, seconds
 
-from mootcourt.api.given import crafting_engine, on_all_cores
+from mootcourt.api.given import crafting_engine
 from mootcourt.attacks.catalogue import method
 from mootcourt.attacks.run import distortion, run_attack
 from mootcourt.attacks.victim import Goal, Victim
@@ -35,8 +35,6 @@ MNIST = SHARED / "data/mnist"
 COLOUR = {"eps": 8 / 255, "theta": 0.3, "gamma": 0.05, "uap": 25 / 255, "inner": 0.01, "c": 0.01, "rate": 0.01}
 GREY = {"eps": 63 / 255, "theta": 1.0, "gamma": 0.1, "uap": 0.6, "inner": 0.1, "c": 0.1, "rate": 0.2}
 IMAGES = {"fgsm": 1024, "pgd": 256, "jsma": 64, "uap": 512, "cw": 64, "boundary": 64}
-# Our default seeks the sizes that Foolbox finds. torchattacks, the fastest peer, settles for about twice those.
-BRIEF = {"cw": {"ours, brief": {"steps": 8, "searches": 1}}}
 NORM = {"jsma": "l0", "cw": "l2", "boundary": "l2"}
 
 
@@ -209,7 +207,7 @@ def main():
             data = data[
                 torch.cat([model(batch) for batch in to_floats(data.images).split(64)]).argmax(1) == data.labels
             ]
-        engine = on_all_cores(crafting_engine(model, False, data.images, "cpu", "auto", Cache.default()))
+        engine = crafting_engine(model, False, data.images, "cpu", "auto", Cache.default(), brief=True)
         rivals = peers(model, data.shape, scale)
         fgsm = partial(run_peer, rivals["fgsm"]["torchattacks"][0])
         size = min(
@@ -231,10 +229,9 @@ def main():
                 for peer, (work, most) in rivals[attack].items()
                 if peer in (options.peer or [peer])
             ]
-            for label, more in {"mootcourt": {}, **BRIEF.get(attack, {})}.items():
-                chosen = method(attack, **our_settings(scale)[attack], **more)
-                ours = measure(label, attack, partial(run_ours, chosen, engine, model), part.images, goal)
-                print(f"  {min(times) / ours:.1f}x the fastest peer")
+            chosen = method(attack, **our_settings(scale)[attack])
+            ours = measure("mootcourt", attack, partial(run_ours, chosen, engine, model), part.images, goal)
+            print(f"  {min(times) / ours:.1f}x the fastest peer")
 
 
 if __name__ == "__main__":

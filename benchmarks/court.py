@@ -23,8 +23,9 @@ from mootcourt.court.panel import open_panel
 from mootcourt.court.schemes import own_tilt
 from mootcourt.court.workshop import COST
 from mootcourt.data.dataset import open_dataset
-from mootcourt.engine.executors import Local, keep_freed_memory
+from mootcourt.engine.executors import Local
 from mootcourt.engine.jobs import Job, Runner
+from mootcourt.engine.process import tune_process
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import real_logits, share
 from mootcourt.engine.settings import Engine
@@ -247,7 +248,7 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--thefts", nargs="+", choices=STEALING, default=STEALING, help="for the part `copies`")
     options = parser.parse_args()
-    keep_freed_memory()
+    tune_process()
     (folder := options.folder / options.data).mkdir(parents=True, exist_ok=True)
     marked, evidence = (case := Case(folder, options.data, options.cost, options.scheme)).seal()
     party = hearing.admit("accuser", read_files(evidence), Trust())

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import mootcourt
 from mootcourt.data.dataset import open_dataset
-from mootcourt.engine.executors import keep_freed_memory
+from mootcourt.engine.process import tune_process
 from mootcourt.engine.recipes import recipe_for
 from mootcourt.engine.scoring import accuracy
 from mootcourt.engine.settings import Engine
@@ -55,7 +55,7 @@ def plain(architecture, learn, test, epochs):
 
 
 def main():
-    keep_freed_memory()
+    tune_process()
     torch.manual_seed(0)
     for architecture, path, count, epochs in CASES:
         dataset, rng = open_dataset(path), torch.Generator().manual_seed(0)

@@ -29,6 +29,10 @@ def plain_gradient(model, images, labels):
     return torch.autograd.grad(functional.cross_entropy(model(images.clone()), labels, reduction="sum"), images)[0]
 
 
+class Through(torch.autograd.Function):
+    forward, backward = staticmethod(lambda ctx, values: values.sign()), staticmethod(lambda ctx, slope: slope)
+
+
 class Awkward(nn.Module):
     """Each `trap` is a way in which folding or working in place could change the function."""
 
@@ -61,6 +65,12 @@ class Awkward(nn.Module):
                 y = self.norm(y).relu()
             case "broadcast":
                 y = self.conv(x.mean((2, 3), keepdim=True)) + y
+            case "no_grad":
+                with torch.no_grad():
+                    step = y.sign() - y
+                y = y + (y + step)
+            case "own backward":
+                y = y + Through.apply(y)
             case "float constant":
                 y = self.norm(y).float()
             case _:
@@ -79,6 +89,8 @@ TRAPS = [
     "hook",
     "input in place",
     "view",
+    "no_grad",
+    "own backward",
     "float constant",
 ]
 
@@ -145,6 +157,13 @@ def test_bf16_gradients_point_the_same_way(owner):
         functional.cosine_similarity(found.flatten(1), plain_gradient(owner.model, images, labels).flatten(1)).mean()
         > 0.85
     )
+
+
+def test_an_accelerated_model_does_not_follow_later_training(linear):
+    model, images = linear(torch.eye(4)), torch.rand(3, 1, 2, 2)
+    fast = mootcourt.accelerate(model, images, precision="fp32")
+    model[1].weight.data.zero_()
+    torch.testing.assert_close(fast.logits(images)[0], images.flatten(1))
 
 
 def test_the_callers_model_is_never_changed(parts):

@@ -126,7 +126,7 @@ def test_only_slopes_of_a_finely_quantized_model_may_be_in_bf16(
     attack, stops, form, owner, tested, tmp_path, monkeypatch
 ):
     asked = []
-    monkeypatch.setattr("mootcourt.api.given.study_engine", lambda *given: asked.append(given[3]) or Engine())
+    monkeypatch.setattr("mootcourt.api.given.kept_engine", lambda *given: asked.append(given[3]) or Engine())
     model = quantize(owner.peers[0], 3, tested[0])
     if form == "QDQ":
         source = zoo.export(owner.peers[0], torch.rand(2, 1, 28, 28), tmp_path / "m.onnx")

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from mootcourt.engine.folding import Folded
 from mootcourt.engine.passes import FastModels
 from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.engine.trial import tune
 from mootcourt.errors import InputError
+from mootcourt.models.layers import frozen_copy
 
 
 def accelerate(
@@ -24,4 +26,6 @@ def accelerate(
         raise InputError("give at least one model")
     if images.ndim != 4 or not len(images) or not (images.is_floating_point() or images.dtype == torch.uint8):
         raise InputError(f"expected N×C×H×W images as floats or uint8, not {images.dtype} shaped {tuple(images.shape)}")
-    return FastModels(models, images, tune(models, images, choose_device(device), choose_precision(precision)))
+    device = choose_device(device)
+    folded = [Folded(frozen_copy(model), images, device) for model in models]
+    return FastModels(folded, images, tune(folded, images, device, choose_precision(precision)))

@@ -3,20 +3,24 @@
 import operator
 from typing import Any
 
-from mootcourt.api.given import crafting_engine, load_for, on_all_cores
+from mootcourt.api.given import crafting_engine, load_for
 from mootcourt.api.keys import Location
 from mootcourt.api.options import writable_cache
 from mootcourt.api.output import free_folder, npz, save_study
 from mootcourt.attacks.catalogue import alternatives, method
+from mootcourt.attacks.victim import Victim
 from mootcourt.crypto.digest import generator
 from mootcourt.data.dataset import DataSource, list_dataset
 from mootcourt.data.splits import at_most
+from mootcourt.engine.folding import Folded
 from mootcourt.engine.jobs import Progress, no_progress
 from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.errors import InputError, require_count
 from mootcourt.models.opening import ModelSource, open_model
 from mootcourt.studies.attack import AttackResult, Settings, run
 from mootcourt.studies.records import Inputs
+
+_PASSES_WORTH_A_TRIAL = 100_000  # Below this, only the choice of precision repays its time.
 
 
 def attack(
@@ -75,9 +79,11 @@ def attack(
     folder = free_folder(out, "attack", inputs, asked)
 
     progress(0, 0, "timing this machine")
-    exact = given.may_round_coarsely or (given.rounds and not chosen.reads_only_slopes)
-    engine = on_all_cores(crafting_engine(given.model, exact, images.images, device, precision, cache))
-    result = run(given, images, chosen, asked, inputs, engine, progress)
+    folded, exact = Folded(given.model, images.images, device), given.needs_fp32(only_slopes=chosen.reads_only_slopes)
+    brief = len(images) * chosen.settings.get("steps", 1) < _PASSES_WORTH_A_TRIAL
+    engine = crafting_engine(folded, exact, images.images, device, precision, cache, brief=brief)
+    victim = Victim(folded, images.images, engine)
+    result = run(given, victim, images, loaded.known_answers(given), chosen, asked, inputs, progress)
     if folder:
         save_study(folder, result, _files(result))
     return result

@@ -24,7 +24,7 @@ from mootcourt.data.dataset import DataSource
 from mootcourt.data.images import to_floats
 from mootcourt.engine.jobs import Progress, no_progress
 from mootcourt.engine.scoring import paired_gain, predict, share
-from mootcourt.engine.settings import choose_device, choose_precision
+from mootcourt.engine.settings import choose_device, choose_precision, one_thread
 from mootcourt.errors import InputError, UnmeasurableError, look_up, reading, require_count
 from mootcourt.models.alignment import fit
 from mootcourt.models.export import to_onnx
@@ -170,9 +170,9 @@ def seal(
     given.require("layers", "a claim", "claim the float model that it was made from")
     if marks and min(len(learn), 4 * len(held_out)) < _LEAST_IMAGES:
         raise InputError(f"too few images to teach a mark: {len(learn)}, with {len(held_out)} held out")
-    engine = crafting_engine(
-        given.model, given.rounds, held_out.images, device, choose_precision(precision), writable_cache()
-    )
+    precision, cache = choose_precision(precision), writable_cache()
+    with one_thread():  # as its jobs have
+        engine = crafting_engine(given.model, given.needs_fp32(), held_out.images, device, precision, cache)
     shop = Workshop(
         model=given.model,
         learn=learn,

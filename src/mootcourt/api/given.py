@@ -14,11 +14,13 @@ from mootcourt.data.dataset import Dataset, DataSource, Listing, list_dataset
 from mootcourt.data.framing import Frame
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import class_by_class
+from mootcourt.engine.folding import Folded
 from mootcourt.engine.settings import Engine
-from mootcourt.engine.trial import study_engine
+from mootcourt.engine.trial import kept_engine, study_engine
 from mootcourt.errors import InputError
 from mootcourt.models.alignment import fit, frame_for, probe_size
 from mootcourt.models.architectures import build
+from mootcourt.models.conventions import NO_ANSWER
 from mootcourt.models.export import to_onnx
 from mootcourt.models.given import Given
 from mootcourt.models.opening import ModelSource, open_model
@@ -56,6 +58,12 @@ class Loaded:
     models: list[Given]
     dataset: Dataset  # labelled by the positions of the models' logits
     probe: LabelledImages
+    places_in_probe: Tensor  # of the dataset's images; past its end for those that it lacks
+
+    def known_answers(self, given: Given) -> Tensor:
+        """For the dataset's images: what the model said while it was fitted, or else `NO_ANSWER`."""
+        said = torch.cat([given.first_answers, torch.tensor([NO_ANSWER])])
+        return said[self.places_in_probe.clamp(max=len(said) - 1)]
 
 
 def load_for(
@@ -71,7 +79,8 @@ def load_for(
     )
     fitted = fit(models, probe, listing.labels.unique(), narrowed=narrowed)
     dataset = Dataset(listing.name, fitted.relabelled(data), loaded.is_test[:count])
-    return Loaded(fitted.models, dataset, fitted.relabelled(probe))
+    places = torch.full((len(listing),), len(probed)).index_copy_(0, probed, torch.arange(len(probed)))
+    return Loaded(fitted.models, dataset, fitted.relabelled(probe), places[rows])
 
 
 def load_parts(
@@ -102,7 +111,7 @@ def load_parts(
         loaded = load_for(models, listing, torch.cat([learn, test]), max_side)
     else:
         dataset = listing.load(frame, torch.cat([learn, test]))
-        loaded = Loaded([], dataset, dataset.data[:0])
+        loaded = Loaded([], dataset, dataset.data[:0], torch.zeros_like(dataset.data.labels))
     images = loaded.dataset.data
     parts = {"training": images[: len(learn)], "test": images[len(learn) :]}
     return loaded, parts["training"], parts["test"], Inputs.of(listing.name, len(listing), images, parts)
@@ -123,16 +132,21 @@ def training_engine(data: LabelledImages, device: str, precision: str, cache: Ca
     return study_engine([build("resnet20", data.shape, len(data.classes))], data.images, device, precision, cache)
 
 
-def crafting_engine(model: nn.Module, exact: bool, images: Tensor, device: str, precision: str, cache: Cache) -> Engine:
-    if precision == "auto" and exact:
-        precision = "fp32"  # bf16's rounding would move a quantized model's activations between levels.
+def crafting_engine(
+    model: nn.Module | Folded,
+    exact: bool,
+    images: Tensor,
+    device: str,
+    precision: str,
+    cache: Cache,
+    *,
+    brief: bool = False,
+) -> Engine:
+    """For the present threads. Left to choose, it keeps an `exact` model in fp32."""
+    model = Folded.of(model, images, device)
     with suppress(InputError):  # Without gradients there is no trial, but there are still attacks by queries.
-        if not answers_only(model):
-            return study_engine([model], images, device, precision, cache)
+        if not answers_only(model.model):
+            return kept_engine(
+                [model], images, device, "fp32" if exact and precision == "auto" else precision, cache, brief
+            )
     return Engine(device=device, channels_last=False)
-
-
-def on_all_cores(engine: Engine) -> Engine:
-    """The trial times one core. Outside a study, all of them share each batch."""
-    cores = min(4, torch.get_num_threads()) if engine.device == "cpu" else 1
-    return replace(engine, batch_size=engine.batch_size * cores)

@@ -53,18 +53,18 @@ def inspect(
         probe = noise_probe(frame_for([opened]))
         fitted = fit([opened], probe, torch.arange(0))
         (given,), images = fitted.models, replace(probe[:0], classes=fitted.classes)
-        inputs = Inputs.none()
+        inputs, known = Inputs.none(), images.labels
     else:
         listing = list_dataset(data)
         most = limit or (COSTLY_IMAGES if are_costly([opened]) else IMAGES)
         progress(0, 0, "reading images")
         loaded = load_for([opened], listing, at_most(most, listing.test_rows(), generator(seed, "images")))
         (given,), images = loaded.models, loaded.dataset.data
-        inputs = Inputs.of(listing.name, len(listing), images, {"test": images})
+        inputs, known = Inputs.of(listing.name, len(listing), images, {"test": images}), loaded.known_answers(given)
     settings = Settings(model=given.name, model_digest=given.identity, limit=limit, seed=operator.index(seed))
     folder = free_folder(out, "inspect", inputs, settings)
     progress(0, 0, "scoring")
-    result = run(given, images, settings, inputs, engine, started)
+    result = run(given, images, known, settings, inputs, engine, started)
     if folder:
         save_study(folder, result)
     return result

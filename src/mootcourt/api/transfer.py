@@ -231,6 +231,7 @@ def _train(
     )
 
 
+@one_thread()
 def _enter(
     given: list[Given],
     settings: Settings,
@@ -241,12 +242,11 @@ def _enter(
     attacks_named: bool,
 ) -> lineup.Lineup:
     def entrant(each: Given, bits: int | None, model: nn.Module, access: Sequence[str]) -> lineup.Entrant:
-        if not isinstance(model, Served):
-            with one_thread():  # Weights and layers do not show an edited `forward`, so the cache keys on answers too.
-                vars(model)["content_digest"] = digest((model, real_logits(model, calibration.images[:8], Engine())))
-        coarse = each.may_round_coarsely or bits in (2, 3)
+        if not isinstance(model, Served):  # Weights and layers do not show an edited `forward`, so answers count too.
+            vars(model)["content_digest"] = digest((model, real_logits(model, calibration.images[:8], Engine())))
+        coarse = each.needs_fp32(only_slopes=True, bits=bits)
         engine = crafting_engine(model, coarse, calibration.images, device, settings.precision, cache)
-        exact = settings.precision == "auto" and (each.rounds or bool(bits))
+        exact = settings.precision == "auto" and each.needs_fp32(bits=bits)
         name = f"{each.name} {bits}-bit" if bits else each.name
         return lineup.Entrant(name, each.name, "post-training" if bits else "given", bits, model, engine, access, exact)
 
@@ -254,9 +254,8 @@ def _enter(
     spare_servers = not attacks_named and not all(each.remote for each in given)
     entrants = []
     for each in given:
-        with one_thread():
-            layers = layers_of(each.model)
-            copies = {bits: post_training.quantize(layers, bits, calibration.images) for bits in settings.bits}
+        layers = layers_of(each.model)
+        copies = {bits: post_training.quantize(layers, bits, calibration.images) for bits in settings.bits}
         entrants.append(entrant(each, None, each.model, () if each.remote and spare_servers else each.facts.access))
         entrants += [entrant(each, bits, copy, ACCESS) for bits, copy in copies.items()]
     return lineup.Lineup(entrants, [])

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from mootcourt.attacks.victim import Goal, Victim, dot, length, per_image, rounded, unit
 
-_WORTHWHILE_GAIN = 0.97
+_WORTHWHILE_GAIN = 0.95  # over the second half of a search
+_OVERSHOOT, _SMOOTH_MISS = 0.01, 0.05  # as shares of the first hinge
 
 
 class _Nearest:
@@ -34,38 +35,41 @@ def carlini_wagner(
     rng: torch.Generator,
     *,
     confidence: float = 5.0,
-    steps: int = 25,
+    steps: int = 10,
     searches: int = 20,
 ) -> Tensor:
     """Minimise ‖δ‖² + c·max(margin + confidence, 0). Carlini and Wagner (2017).
 
     They bisect on c, and solve afresh for each value. Here each gradient step takes the c at which the hinge, made
-    linear at the present point, ends at zero. Each search goes on from the last with shorter steps, and an image leaves
-    once the second half of a search gains under 3%.
+    linear at the present point, ends at zero. An image leaves once a search's last steps land where that predicts.
+    On a rough model they do not, and it goes on to searches of twice the `steps`, until one gains little.
     """
     goal = replace(goal, confidence=confidence)
     nearest, active = _Nearest(images), torch.arange(len(images))
     changes, push = torch.zeros_like(images), torch.ones(len(images))
     for search in range(searches):
-        clean = images[active]
-        for step in range(steps):
-            if step == steps // 2:
+        clean, aim, count, misses = images[active], goal[active], 2 * steps if search else steps, []
+        for step in range(count):
+            if step == count // 2:
                 midway = nearest.distances[active]
             tried = rounded(clean + changes)
-            hinge, slope = victim.shortfall_gradient(tried, goal[active])
+            hinge, slope = victim.shortfall_gradient(tried, aim)
             if not search and not step:
-                overshoot = 0.01 * hinge.abs() + 1e-3
+                scale = hinge.abs() + 0.1
             nearest.offer(active, changes, length(tried - clean).flatten(), hinge < 0)
-            found = nearest.distances[active].isfinite()
+            gap = hinge + _OVERSHOOT * scale[active]
+            misses.append(gap.abs() / scale[active])
             # Straight-through gradients overstate a step's effect, so steps grow while they fall short.
             push = torch.where(hinge < 0, 1, (push * 1.15).clamp(max=8))
-            decay = per_image(found * _annealed(0.3 / (1 + search), 0.02, step / steps))
+            decay = _annealed(0.5 / (1 + search), 0, step / count)
             free = slope * ((tried > 0) | (slope < 0)) * ((tried < 1) | (slope > 0))
-            needed = per_image(push * (hinge + overshoot[active])) - decay * dot(slope, changes)
-            stride = (needed / length(free).clamp(min=1e-30)).clamp(min=0).minimum(0.5 + length(changes) / 2)
+            needed = per_image(push * gap) - decay * dot(slope, changes)
+            longest = 0.5 + (0.5 + decay) * length(changes)
+            stride = (needed / length(free).clamp(min=1e-30)).clamp(min=0).minimum(longest)
             changes = (clean + (1 - decay) * changes - stride * unit(free)).clamp_(0, 1) - clean
-        after = nearest.distances[active]
-        going = after.isinf() | (after < _WORTHWHILE_GAIN * midway)
+        after, rough = nearest.distances[active], torch.stack(misses[-3:]).mean(0) > _SMOOTH_MISS
+        rough &= rough.float().mean() > 0.25  # A few misses on a smooth model are chance, and gain nothing.
+        going = after.isinf() | (rough & (after < _WORTHWHILE_GAIN * midway) if search else rough)
         active, changes, push = active[going], changes[going], push[going]
         if not len(active):
             break

@@ -26,11 +26,12 @@ def uap(
     """The perturbation itself, C×H×W, in whole levels within `eps`.
 
     Each of up to `steps` passes runs `inner` on the images that still hold, and adds the changes that worked. The
-    authors take one image at a time. A batch's mean change, at the mean length, needs far fewer passes over the model.
+    authors take one image at a time. Here a batch moves along its mean change, as far as that many unrelated changes
+    would carry it, within a limit that shrinks so that later batches do not undo the earlier.
     """
     bound = levels(eps) / 255
     change = torch.zeros(1, *images.shape[1:])
-    best, best_rate = change, -1.0
+    best, best_rate, updates = change, -1.0, 0
     for _ in range(steps):
         # Small sets still need several updates in a pass.
         for rows in torch.randperm(len(images), generator=rng).split(max(1, min(_BATCH, len(images) // 8))):
@@ -42,7 +43,11 @@ def uap(
             attacked = inner(victim, moved, aim, rng)
             worked = (attacked - moved)[aim.reached(victim.logits(attacked))]
             if len(worked):
-                change = (change + unit(worked.mean(0, keepdim=True)) * length(worked).mean()).clamp(-bound, bound)
+                updates += 1
+                stride = (length(worked).mean() * len(worked) ** 0.5).clamp(
+                    max=bound * (change.numel() / updates) ** 0.5
+                )
+                change = (change + stride * unit(worked.mean(0, keepdim=True))).clamp(-bound, bound)
         whole = (change * 255).round() / 255
         answers = torch.cat([victim.logits((to_floats(part) + whole).clamp(0, 1)) for part in images.split(8 * _BATCH)])
         if (rate := float(goal.reached(answers).float().mean())) > best_rate:

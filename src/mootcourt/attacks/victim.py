@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from mootcourt.attacks.losses import lead
 from mootcourt.data.images import to_floats, to_pixels
+from mootcourt.engine.folding import Folded
 from mootcourt.engine.passes import FastModels
 from mootcourt.engine.scoring import RealModel
 from mootcourt.engine.settings import Engine
@@ -41,10 +42,11 @@ class Goal:
 class Victim:
     """A model's fast copy, for searching, beside the real one, for deciding."""
 
-    def __init__(self, model: nn.Module, example: Tensor, engine: Engine) -> None:
-        self.fast = FastModels([model], example, engine)
-        self.real = RealModel(model, engine)
-        self._has_copy = not answers_only(model)
+    def __init__(self, model: nn.Module | Folded, example: Tensor, engine: Engine) -> None:
+        folded = Folded.of(model, example, engine.device)
+        self.fast = FastModels([folded], example, engine)
+        self.real = RealModel(folded.model, engine)
+        self._has_copy = not answers_only(folded.model)
 
     def logits(self, images: Tensor) -> Tensor:
         return self.fast.logits(images)[0] if self._has_copy else self.real(images)

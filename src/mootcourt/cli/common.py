@@ -23,13 +23,10 @@ Precision = Annotated[str, Option(help="fp32, bf16, or auto for whichever is fas
 
 @contextmanager
 def working() -> Iterator[Callable[[int, int, str], None]]:
-    """Prepare this process for heavy work, and yield a callback that shows its progress on standard error."""
+    """Yield a callback that shows progress on standard error."""
     from rich import progress
     from rich.console import Console
 
-    from mootcourt.engine.executors import keep_freed_memory
-
-    keep_freed_memory()
     (log := logging.getLogger("mootcourt")).setLevel(logging.INFO)
     log.handlers, log.propagate = [_Notes()], False
     if not sys.stderr.isatty():

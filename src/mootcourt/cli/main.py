@@ -7,6 +7,7 @@ import typer
 
 from mootcourt import InputError, UnmeasurableError, __version__
 from mootcourt.cli import court, models, studies
+from mootcourt.engine.process import tune_process
 from mootcourt.report.wording import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -47,6 +48,7 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
+    tune_process()
     try:
         app(prog_name="mootcourt")
     except (InputError, OSError) as error:

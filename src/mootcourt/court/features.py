@@ -9,7 +9,8 @@ from torch.nn import functional
 from mootcourt.court.reference import Reading
 from mootcourt.court.tilt import best_mixture
 from mootcourt.data.images import to_floats
-from mootcourt.engine.passes import as_written, in_layout
+from mootcourt.engine.folding import in_layout
+from mootcourt.engine.passes import as_written
 from mootcourt.engine.settings import Engine
 from mootcourt.models.layers import frozen_copy
 from mootcourt.models.quantizers import weighted_layers

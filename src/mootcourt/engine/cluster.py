@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mootcourt.engine.executors import keep_freed_memory
+from mootcourt.engine.process import tune_process
 from mootcourt.errors import InputError, UnmeasurableError, first_line, optional
 from mootcourt.store.versions import LAYERS, layer_version
 
@@ -16,7 +16,7 @@ _LEAST_IN_FLIGHT = 16  # More than the workers, so that each has its next inputs
 
 
 def _prepare_worker() -> str:
-    keep_freed_memory()
+    tune_process()
     return layer_version(LAYERS[-1])
 
 

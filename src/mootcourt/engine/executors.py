@@ -1,8 +1,6 @@
 """Where jobs run: in this process, or side by side in local ones. `cluster` has a third place."""
 
-import ctypes
 import os
-import platform
 import signal
 import threading
 import time
@@ -13,29 +11,18 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from mootcourt.engine.process import tune_process
 from mootcourt.errors import UnmeasurableError
 
 T = TypeVar("T")
 
 _MOST_WORKERS_BY_DEFAULT = 8  # Each holds its own copy of torch, about 0.7 GB.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def default_workers(device: str) -> int:
     from loky import cpu_count  # Unlike the standard library's, it honours a container's quota.
 
     return min(int(cpu_count()), _MOST_WORKERS_BY_DEFAULT) if device == "cpu" else 1
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each large tensor to the kernel, only to fault its pages in again for the next batch.
-
-    This affects the whole process, so it is for our own processes and never a caller's.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
 
 
 class InProcess(Executor):
@@ -52,7 +39,7 @@ def _start_worker(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C for all.
-    keep_freed_memory()
+    tune_process()
     if os.name == "posix":
         threading.Thread(target=leave_with_parent, daemon=True).start()
 

@@ -1,8 +1,8 @@
 """A frozen copy of a model that computes the same function in fewer passes over memory."""
 
-import copy
 import operator
 from collections.abc import Callable
+from functools import cache, partial
 from typing import cast
 
 import torch
@@ -10,9 +10,11 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from mootcourt.engine.fusing import fuse
+from mootcourt.data.images import to_floats
+from mootcourt.engine.fusing import fuse, supports
+from mootcourt.engine.settings import Engine
 from mootcourt.engine.tracing import Shapes, trace
-from mootcourt.models.layers import frozen_copy
+from mootcourt.models.layers import frozen_view
 
 _RELUS = (functional.relu, torch.relu, "relu")
 
@@ -25,27 +27,64 @@ def quietly(model: nn.Module) -> Callable[[Tensor], Tensor]:
 def fold(model: nn.Module, example: Tensor, *, fused: bool = False) -> nn.Module:
     """Fold batch norm into convolutions, work in place where that is safe and, if `fused`, use oneDNN's fused kernels.
 
-    A model that cannot be traced, or whose rewritten form disagrees with it on `example`, is only copied.
+    A model that cannot be traced, or whose rewritten form disagrees with it on `example`, is only frozen.
     """
-    plain = frozen_copy(model).to(example.device)
+    plain = frozen_view(model).to(example.device)
     try:
-        traced, shapes = trace(copy.deepcopy(plain), example)
+        traced, shapes = trace(frozen_view(plain), example)
+        # Another size of batch may take another path, and tracing loses a model's own backward pass or `no_grad`.
+        (logits, slope), (_, traced_slope) = (_both_ways(each, example[-1:]) for each in (plain, traced))
+        if not _agree(traced_slope, slope):
+            return plain
         for node in list(traced.graph.nodes):
             _simplify(traced, node, shapes)
         if fused:
             fuse(traced, shapes)
         traced.delete_all_unused_submodules()
         traced.recompile()
-        traced.requires_grad_(False)
-        inputs = example[-1:].detach().requires_grad_()  # Another size of batch may take another path.
-        with torch.enable_grad():
-            found, expected = quietly(traced)(inputs.clone()), plain(example[-1:].clone())
-            torch.autograd.grad(found.sum(), inputs)  # Raises if a step in place overwrote what the gradient needs.
-        if (found - expected).abs().max() <= 1e-2 * expected.abs().max():
+        if _agree(_both_ways(traced.requires_grad_(False), example[-1:])[0], logits):
             return traced
     except Exception:  # Tracing runs the user's code on stand-ins, which can fail in any way.
         pass
     return fold(model, example) if fused else plain
+
+
+def _agree(found: Tensor, expected: Tensor) -> bool:
+    return bool((found - expected).abs().max() <= 1e-2 * expected.abs().max())
+
+
+@torch.enable_grad()
+def _both_ways(model: nn.Module, image: Tensor) -> tuple[Tensor, Tensor]:
+    """Raises if a step in place overwrote what the gradient needs."""
+    inputs = image.detach().requires_grad_()
+    logits = quietly(model)(inputs.clone())
+    return logits.detach(), torch.autograd.grad(logits.flatten()[-1], inputs)[0]
+
+
+class Folded:
+    """A model with its rewritten forms, so that a trial's candidates and the attack after it share the work."""
+
+    def __init__(self, model: nn.Module, images: Tensor, device: str) -> None:
+        self.model = model
+        self._form = cache(partial(fold, model, to_floats(images[:2].to(device))))
+        self._copies: dict[tuple[str, bool], nn.Module] = {}
+
+    @classmethod
+    def of(cls, model: "nn.Module | Folded", images: Tensor, device: str) -> "Folded":
+        return model if isinstance(model, Folded) else cls(model, images, device)
+
+    def copy_for(self, engine: Engine) -> nn.Module:
+        if (kind := (engine.precision, engine.channels_last)) not in self._copies:
+            fused = engine.device == "cpu" and engine.channels_last and supports(engine.dtype)
+            self._copies[kind] = in_layout(frozen_view(self._form(fused=fused)).to(engine.dtype), engine)
+        return self._copies[kind]
+
+
+def in_layout(model: nn.Module, engine: Engine) -> nn.Module:
+    for weight in model.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.data.to(memory_format=engine.layout)
+    return model
 
 
 def _simplify(traced: fx.GraphModule, node: fx.Node, shapes: Shapes) -> None:

@@ -18,13 +18,20 @@ def supports(dtype: torch.dtype) -> bool:
     return dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+class _Packed(dict[tuple[bool, torch.dtype], Tensor]):
+    """Weights in oneDNN's own order, by direction and type. They cannot be copied, so copies of a layer share them."""
+
+    def __deepcopy__(self, memo: object) -> "_Packed":
+        return self
+
+
 class FusedConv(nn.Module):
     """Gives `relu(conv(x) + residual)`, and `x` again for its other readers, whose gradients then join in one pass."""
 
     def __init__(self, conv: nn.Conv2d, relu: bool) -> None:
         super().__init__()
         self.conv, self.relu = conv, relu
-        self._packed: dict[tuple[bool, torch.dtype], Tensor] = {}
+        self._packed = _Packed()
 
     def forward(self, inputs: Tensor, residual: Tensor | None = None) -> Any:
         return _Fused.apply(self, inputs, residual)  # type: ignore[no-untyped-call]

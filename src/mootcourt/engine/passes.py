@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from threading import Barrier
@@ -11,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from mootcourt.data.images import a_few, to_floats
-from mootcourt.engine.folding import fold, quietly
-from mootcourt.engine.fusing import supports
+from mootcourt.engine.folding import Folded, in_layout, quietly
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import InputError, UnmeasurableError, first_line
-from mootcourt.models.layers import frozen_copy
+from mootcourt.models.kernels import QuickKernels, has_large_dense_layers
+from mootcourt.models.layers import frozen_view
 
 T = TypeVar("T")
 
@@ -45,11 +46,10 @@ def _lanes(count: int) -> ThreadPoolExecutor:
 class FastModels:
     """Folded copies of `models`, in the engine's precision and layout. The originals are left as they were."""
 
-    def __init__(self, models: Sequence[nn.Module], example: Tensor, engine: Engine) -> None:
+    def __init__(self, models: Sequence[nn.Module | Folded], example: Tensor, engine: Engine) -> None:
         self.engine = engine
-        example = to_floats(example[:2].to(engine.device))
-        fused = engine.device == "cpu" and engine.channels_last and supports(engine.dtype)
-        self._copies = [in_layout(fold(model, example, fused=fused).to(engine.dtype), engine) for model in models]
+        self._copies = [Folded.of(model, example, engine.device).copy_for(engine) for model in models]
+        self._kernels = QuickKernels if any(map(has_large_dense_layers, self._copies)) else nullcontext
 
     @classmethod
     def for_whole_set(cls, models: Sequence[nn.Module], images: Tensor, engine: Engine) -> "FastModels":
@@ -102,7 +102,8 @@ class FastModels:
 
     def _forward(self, inputs: Tensor) -> Tensor:
         # Each gets its own input, since some models normalise it in place.
-        return torch.stack([quietly(model)(inputs.clone()).float() for model in self._copies])
+        with self._kernels():
+            return torch.stack([quietly(model)(inputs.clone()).float() for model in self._copies])
 
     def _in_batches(self, work: Callable[..., T], *tensors: Tensor) -> list[T]:
         count = len(tensors[0])
@@ -114,17 +115,10 @@ class FastModels:
         return list(map(work, *batches) if lanes == 1 else _lanes(lanes).map(work, *batches))
 
 
-def in_layout(model: nn.Module, engine: Engine) -> nn.Module:
-    for weight in model.parameters():
-        if weight.ndim == 4:
-            weight.data = weight.data.to(memory_format=engine.layout)
-    return model
-
-
 def as_written(model: nn.Module, images: Tensor, engine: Engine) -> Engine:
     """For running a model's own code. The trial ran a rewritten copy, which may take a layout that this does not."""
     try:
-        in_layout(frozen_copy(model), engine)(to_floats(images[:2]).to(memory_format=engine.layout))
+        in_layout(frozen_view(model), engine)(to_floats(images[:2]).to(memory_format=engine.layout))
     except RuntimeError:
         return replace(engine, channels_last=False)
     return engine

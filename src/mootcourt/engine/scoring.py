@@ -8,23 +8,29 @@ from torch import Tensor, nn
 from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.engine.settings import Engine
 from mootcourt.models.conventions import NO_ANSWER, hits_by_class, labels_of
-from mootcourt.models.layers import frozen_copy
+from mootcourt.models.kernels import QuickKernels
+from mootcourt.models.layers import frozen_view
 from mootcourt.models.served import Served, batch_size
 
 
 class RealModel:
     def __init__(self, model: nn.Module, engine: Engine) -> None:
         self._device = engine.device
-        self._model = model if isinstance(model, Served) else frozen_copy(model).to(engine.device)
+        self._model = model if isinstance(model, Served) else frozen_view(model).to(engine.device)
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         if isinstance(self._model, Served):
             return self._model.answer(images)
-        size = batch_size(images.shape[1:])
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        size = batch_size(images.shape[1:]) * (1 if self._device == "cpu" else 8)
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False), QuickKernels():
             answers = [self._model(to_floats(batch.to(self._device, copy=True))) for batch in images.split(size)]
         return torch.cat(answers).to(images.device)
+
+    def completed(self, known: Tensor, images: Tensor) -> Tensor:
+        """Labels for all of the images. Only those with `NO_ANSWER` in `known` go to the model."""
+        missing = known == NO_ANSWER
+        return known.masked_scatter(missing, labels_of(self(images[missing]))) if missing.any() else known
 
 
 def real_logits(model: nn.Module, images: Tensor, engine: Engine) -> Tensor:

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages, to_floats
-from mootcourt.engine.passes import as_written, in_layout
+from mootcourt.engine.folding import in_layout
+from mootcourt.engine.passes import as_written
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError

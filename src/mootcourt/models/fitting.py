@@ -27,6 +27,7 @@ from mootcourt.models.conventions import (
 )
 from mootcourt.models.given import NOT_SOUGHT, Description, Given
 from mootcourt.models.graph.builder import NoGraphError
+from mootcourt.models.kernels import QuickKernels
 from mootcourt.models.served import ACCESS, Served, in_chunks
 from mootcourt.models.sources.opened import Opened
 from mootcourt.models.sources.remote import Remote
@@ -94,7 +95,8 @@ class Fitting:
         return Prepare(convention, self._probe.shape, wanted, flat)
 
     def _rows(self, inputs: Tensor) -> Tensor:
-        outputs = self.opened.runtime(inputs.clone())
+        with QuickKernels():
+            outputs = self.opened.runtime(inputs.clone())
         if not isinstance(outputs, Tensor):
             raise TypeError(f"it returns a {type(outputs).__name__}")
         if outputs.shape[:1] != inputs.shape[:1] or outputs[0].squeeze().ndim > 1:
@@ -231,7 +233,7 @@ class Fitting:
             agreement=agreement,
         )
         fault = None if truth is None else self._near_chance(convention, truth[:count])
-        return Given(model, description, identity, self._remote, fault, dead)
+        return Given(model, description, identity, self._remote, fault, dead, labels_of(read(outputs)))
 
     def _copy(self, prepare: Prepare, read: AsLogits, answers: Tensor) -> tuple[nn.Module, list[int]]:
         """Our differentiable copy, and on how many of the images it gives the runtime's label."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from torch import nn
+from torch import Tensor, nn
 
 from mootcourt.errors import InputError, UnmeasurableError
 from mootcourt.models.sources.remote import Queries, Remote
@@ -42,19 +42,21 @@ class Given:
     remote: Remote | None
     near_chance: str | None
     has_dead_gradients: bool
+    first_answers: Tensor  # to the first images of the probe
 
     @property
     def name(self) -> str:
         return self.facts.name
 
-    @property
-    def rounds(self) -> bool:
-        return self.facts.quantization != "none"
+    def needs_fp32(self, *, only_slopes: bool = False, bits: int | None = None) -> bool:
+        """Whether bf16 would harm an attack on it, or on its copy of that many `bits`.
 
-    @property
-    def may_round_coarsely(self) -> bool:
-        """To under 4 bits, where gradients in bf16 make an attack weaker."""
-        return self.facts.quantization in ("in its layers", "simulated")
+        bf16 moves a quantized model's activations between levels. That changes its decisions, but its gradients
+        serve as well unless it has under 4 bits, as a model of unknown width may.
+        """
+        if self.facts.quantization in ("in its layers", "simulated") or bits in (2, 3):
+            return True
+        return not only_slopes and (bool(bits) or self.facts.quantization != "none")
 
     def described(self) -> Description:
         """With the queries so far."""

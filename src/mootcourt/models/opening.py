@@ -11,6 +11,7 @@ from torch import nn
 from mootcourt.data.framing import Frame
 from mootcourt.errors import InputError
 from mootcourt.models.card import MAX_SIDE, Card
+from mootcourt.models.layers import frozen_copy
 from mootcourt.models.sources import hub, modules
 from mootcourt.models.sources.litert_file import open_litert
 from mootcourt.models.sources.onnx_file import open_onnx
@@ -56,7 +57,9 @@ def _stated(opened: Opened, card: Card, by: str) -> Opened:
 
 def _open(source: object, card: Card) -> Opened:
     if isinstance(source, nn.Module):
-        opened = modules.open_module(source, type(source).__name__, "module", Card(range=(0, 1), layout="NCHW"))
+        opened = modules.open_module(
+            frozen_copy(source), type(source).__name__, "module", Card(range=(0, 1), layout="NCHW")
+        )
         return replace(opened, frame=Frame(max_side=MAX_SIDE))
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is a torch.nn.Module, a path or an address, not a {type(source).__name__}")

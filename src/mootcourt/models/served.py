@@ -14,7 +14,7 @@ ACCESS = ("labels", "scores", "gradients", "layers")
 # From a model's own input to one row of outputs an image, NaN where it gave no answer.
 Runtime = Callable[[Tensor], Tensor]
 
-_PIXELS_AT_ONCE = 2**21
+_PIXELS_AT_ONCE = 4 * 3 * 224 * 224  # More would overflow a processor's cache.
 
 
 def batch_size(shape: Sequence[int]) -> int:

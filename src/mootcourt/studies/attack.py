@@ -13,9 +13,8 @@ from mootcourt.attacks.victim import Goal, Victim
 from mootcourt.crypto.digest import generator
 from mootcourt.data.images import LabelledImages
 from mootcourt.engine.jobs import Progress
-from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
-from mootcourt.models.conventions import NO_ANSWER, labels_of
+from mootcourt.models.conventions import NO_ANSWER
 from mootcourt.models.given import Given
 from mootcourt.store.cache import Record
 from mootcourt.studies.records import Inputs, StudyResult, describe
@@ -61,16 +60,16 @@ class AttackResult(StudyResult):
 
 def run(
     given: Given,
+    victim: Victim,
     data: LabelledImages,
+    known_answers: Tensor,
     method: Method,
     settings: Settings,
     inputs: Inputs,
-    engine: Engine,
     progress: Progress,
 ) -> AttackResult:
     started = time.perf_counter()
-    victim = Victim(given.model, data.images, engine)
-    answers = labels_of(victim.real(data.images))
+    answers = victim.real.completed(known_answers, data.images)
     right, examined = answers == data.labels, int((answers != NO_ANSWER).sum())
     chosen = data[right & (data.labels != settings.target) if isinstance(settings.target, int) else right]
     if not len(chosen):
@@ -95,7 +94,7 @@ def run(
     return AttackResult(
         settings=settings,
         inputs=inputs,
-        engine=describe(engine),
+        engine=describe(victim.fast.engine),
         given=[given.described()],
         examined=examined,
         unanswered=len(data) - examined + int((~answered).sum()),

@@ -3,8 +3,10 @@
 import time
 from dataclasses import dataclass, replace
 
+from torch import Tensor
+
 from mootcourt.data.images import LabelledImages
-from mootcourt.engine.scoring import predict
+from mootcourt.engine.scoring import RealModel, predict
 from mootcourt.engine.settings import Engine
 from mootcourt.models.conventions import NO_ANSWER
 from mootcourt.models.given import Given
@@ -38,11 +40,17 @@ class InspectResult(StudyResult):
 
 
 def run(
-    given: Given, data: LabelledImages, settings: Settings, inputs: Inputs, engine: Engine, started: float
+    given: Given,
+    data: LabelledImages,
+    known_answers: Tensor,
+    settings: Settings,
+    inputs: Inputs,
+    engine: Engine,
+    started: float,
 ) -> InspectResult:
     examined, right, agreement = 0, 0, given.facts.agreement
     if len(data):
-        answers = predict(given.model, data.images, engine)
+        answers = RealModel(given.model, engine).completed(known_answers, data.images)
         examined, right = int((answers != NO_ANSWER).sum()), int((answers == data.labels).sum())
         if agreement:
             copied = predict(layers_of(given.model), data.images[:_COMPARED], engine)

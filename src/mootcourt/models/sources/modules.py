@@ -15,7 +15,7 @@ from mootcourt.crypto.digest import digest
 from mootcourt.errors import InputError, first_line, reading
 from mootcourt.models.architectures import seeded
 from mootcourt.models.card import Card
-from mootcourt.models.layers import frozen_copy
+from mootcourt.models.layers import frozen_view
 from mootcourt.models.quantizers import Quantizer
 from mootcourt.models.sources.opened import Opened
 
@@ -46,7 +46,7 @@ def _rounds(layer: nn.Module) -> bool:
 
 
 def open_module(module: nn.Module, name: str, form: str, card: Card) -> Opened:
-    module = frozen_copy(module).cpu()
+    module = frozen_view(module).cpu()
     quantization = "in its layers" if any(map(_rounds, module.modules())) else "none"
     return Opened(name=name, form=form, digest=digest(module), runtime=module, card=card, quantization=quantization)
 

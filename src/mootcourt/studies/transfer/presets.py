@@ -68,11 +68,13 @@ PRESETS = {
             {
                 "jsma": {"theta": 1.0, "gamma": 0.1},
                 "uap": {"eps": 0.6, "inner_eps": 0.1},
+                "cw": {"steps": 25},
                 "boundary": {"steps": 600, "grain": 1},
             },
             {
                 "jsma": {"theta": 0.3, "gamma": 0.05},
                 "uap": {"eps": 0.1, "inner_eps": 0.01},
+                "cw": {"steps": 25},
                 "boundary": {"steps": 480, "grain": 1},
             },
         ),
