@@ -207,7 +207,7 @@ def main():
             data = data[
                 torch.cat([model(batch) for batch in to_floats(data.images).split(64)]).argmax(1) == data.labels
             ]
-        engine = crafting_engine(model, False, data.images, "cpu", "auto", Cache.default(), brief=True)
+        engine = crafting_engine(model, False, data.images, "cpu", "auto", Cache.default())
         rivals = peers(model, data.shape, scale)
         fgsm = partial(run_peer, rivals["fgsm"]["torchattacks"][0])
         size = min(

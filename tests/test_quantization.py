@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import pytest
@@ -121,15 +122,22 @@ def test_dorefa_training_learns(parts, tmp_path):
 
 
 @pytest.mark.parametrize(("attack", "stops"), [("fgsm", {}), ("pgd", {"stop_early": False}), ("pgd", {}), ("ddn", {})])
-@pytest.mark.parametrize("form", ["QDQ", "in its layers"])
+@pytest.mark.parametrize("form", ["QDQ", "8 bits", "3 bits", "signs of its own"])
 def test_only_slopes_of_a_finely_quantized_model_may_be_in_bf16(
     attack, stops, form, owner, tested, tmp_path, monkeypatch
 ):
     asked = []
     monkeypatch.setattr("mootcourt.api.given.kept_engine", lambda *given: asked.append(given[3]) or Engine())
-    model = quantize(owner.peers[0], 3, tested[0])
     if form == "QDQ":
         source = zoo.export(owner.peers[0], torch.rand(2, 1, 28, 28), tmp_path / "m.onnx")
         model = zoo.quantize(source, form, tested[0][:64], tmp_path / "q.onnx")
+    elif form == "signs of its own":
+        weighted_layers(model := copy.deepcopy(owner.peers[0]))[1].register_forward_pre_hook(signs_through)
+    else:
+        model = quantize(owner.peers[0], int(form[0]), tested[0])
     mootcourt.attack(model, tested, attack, limit=4, **stops)
-    assert asked == ["auto" if form == "QDQ" and (stops or attack == "fgsm") else "fp32"]
+    assert asked == ["auto" if form in ("QDQ", "8 bits") and (stops or attack == "fgsm") else "fp32"]
+
+
+def signs_through(layer, given):
+    return given[0] - given[0].detach() + given[0].detach().sign()

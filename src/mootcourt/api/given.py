@@ -140,7 +140,7 @@ def crafting_engine(
     precision: str,
     cache: Cache,
     *,
-    brief: bool = False,
+    brief: bool = True,
 ) -> Engine:
     """For the present threads. Left to choose, it keeps an `exact` model in fp32."""
     model = Folded.of(model, images, device)

@@ -22,7 +22,7 @@ from mootcourt.store.versions import cache_key
 
 _PIXELS_IN_A_BATCH = 64 * 32 * 32
 _LEAST_COSINE = 0.8  # between a candidate's gradient and the fp32 one
-_TURNS, _NOISE = 4, 1.12
+_TURNS, _NOISE, _CLEAR_GAIN = 4, 1.12, 1.5
 _HEAVY_SECONDS = 0.02  # A model this slow for one image on one core is judged at a glance, and only on its precision.
 _PONDEROUS_SECONDS = 0.4  # Beside this, building kernels takes no time, so its first pass is timing enough.
 _SECONDS_PER_CHOICE = 1.0
@@ -94,7 +94,7 @@ def tune(
             continue
         # A glance at a few images settles the large differences, such as emulated bf16, at little cost.
         new, old = at_a_glance(rival, best)
-        if not heavy and new < 3 * old:
+        if not heavy and old / _CLEAR_GAIN < new < 3 * old:
             new, old = _seconds_per_image([rival, best], images, deciding_gain=least_gain)
         if old / new >= least_gain:
             best = rival
@@ -133,9 +133,12 @@ def _outline(model: nn.Module) -> list[object]:
 
 
 def kept_engine(
-    models: Sequence[nn.Module | Folded], images: Tensor, device: str, precision: str, cache: Cache, brief: bool = False
+    models: Sequence[nn.Module | Folded], images: Tensor, device: str, precision: str, cache: Cache, brief: bool = True
 ) -> Engine:
-    """The trial's choice for the present threads. It is made once and cached, so a later run repeats this one."""
+    """The trial's choice for the present threads. It is made once and cached, so a later run repeats this one.
+
+    On one core, no setting but the precision was ever found to gain a fifth.
+    """
     folded = [Folded.of(model, images, device) for model in models]
     processor = torch.cuda.get_device_name(device) if device != "cpu" else torch.backends.cpu.get_cpu_capability()
     machine = platform.machine(), processor, device, torch.get_num_threads()

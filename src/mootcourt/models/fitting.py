@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mootcourt.crypto.digest import digest
-from mootcourt.data.images import LabelledImages, Shape, a_few, to_floats
+from mootcourt.data.images import LabelledImages, Shape, to_floats
 from mootcourt.errors import InputError, UnmeasurableError, first_line
 from mootcourt.models import classes
 from mootcourt.models.conventions import (
@@ -31,10 +31,10 @@ from mootcourt.models.kernels import QuickKernels
 from mootcourt.models.served import ACCESS, Served, in_chunks
 from mootcourt.models.sources.opened import Opened
 from mootcourt.models.sources.remote import Remote
+from mootcourt.models.workings import Workings, examine
 
 CHECKED, _REMOTE_PROBE = 256, 64  # images
 _FIRST_ROUND = 16
-_LEAST_ALIVE = 0.02
 _LEAST_AGREEMENT = 0.75  # Under this, our copy is of some other function.
 
 
@@ -210,9 +210,7 @@ class Fitting:
                     obstacle = str(error)
             # No later run may reuse a job that asked a server: its answers may have failed or changed.
             model = Served(opened.runtime, prepare, read, layers, secrets.token_hex(32) if self._remote else identity)
-        dead = False
-        if layers is not None:
-            obstacle, dead = _gradient_obstacle(layers, self._probe.images)
+        workings = Workings(obstacle) if layers is None else examine(layers, self._probe.images)
         description = Description(
             name=opened.name,
             form=opened.form,
@@ -228,12 +226,14 @@ class Fitting:
             output=kind,
             classes=self.count,
             quantization=opened.quantization,
-            access=list(ACCESS[: 4 if obstacle is None else 1 if kind == "labels" else 2]),
-            no_gradients_because=obstacle,
+            access=list(ACCESS[: 4 if workings.obstacle is None else 1 if kind == "labels" else 2]),
+            no_gradients_because=workings.obstacle,
             agreement=agreement,
         )
         fault = None if truth is None else self._near_chance(convention, truth[:count])
-        return Given(model, description, identity, self._remote, fault, dead, labels_of(read(outputs)))
+        return Given(
+            model, description, identity, self._remote, fault, workings.dead, workings.coarse, labels_of(read(outputs))
+        )
 
     def _copy(self, prepare: Prepare, read: AsLogits, answers: Tensor) -> tuple[nn.Module, list[int]]:
         """Our differentiable copy, and on how many of the images it gives the runtime's label."""
@@ -251,20 +251,6 @@ class Fitting:
             raise NoGraphError(f"our copy of it gives its label on only {agreed} of {len(answers)} images")
         own_read = AsLogits(kind, width, read.columns, rest=bool(read.rest))
         return nn.Sequential(prepare, graph, own_read).eval(), [agreed, len(answers)]
-
-
-@torch.enable_grad()
-def _gradient_obstacle(layers: nn.Module, images: Tensor) -> tuple[str | None, bool]:
-    """Why there are no gradients, if so; and whether there only seem to be."""
-    inputs = to_floats(a_few(images, 4)).requires_grad_()
-    try:
-        logits = layers(inputs.clone())
-        (slopes,) = torch.autograd.grad((logits.amax(1) - logits.mean(1)).sum(), inputs)
-    except RuntimeError as error:
-        return f"torch cannot differentiate it ({first_line(error)})", False
-    # Rounding with no straight-through gradient leaves zeros, but for the few values that set a dynamic scale.
-    dead = not slopes.isfinite().all() or int(slopes.count_nonzero()) < _LEAST_ALIVE * slopes.numel()
-    return "its gradients are zero or not finite" if dead else None, dead
 
 
 def _chance_fault(answers: Tensor, truth: Tensor, outputs: int) -> str | None:

@@ -42,6 +42,7 @@ class Given:
     remote: Remote | None
     near_chance: str | None
     has_dead_gradients: bool
+    rounds_coarsely: bool  # to 3 bits or fewer
     first_answers: Tensor  # to the first images of the probe
 
     @property
@@ -52,9 +53,9 @@ class Given:
         """Whether bf16 would harm an attack on it, or on its copy of that many `bits`.
 
         bf16 moves a quantized model's activations between levels. That changes its decisions, but its gradients
-        serve as well unless it has under 4 bits, as a model of unknown width may.
+        serve as well unless it has under 4 bits.
         """
-        if self.facts.quantization in ("in its layers", "simulated") or bits in (2, 3):
+        if self.rounds_coarsely or bits in (2, 3):
             return True
         return not only_slopes and (bool(bits) or self.facts.quantization != "none")
 

@@ -28,7 +28,7 @@ class Quantizer(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         clipped = functional.hardtanh(values, self.lowest, self.highest)
         if not clipped.requires_grad:
-            return (clipped * self.density).round() / self.density
+            return clipped.mul_(self.density).round_().div_(self.density)
         clipped.detach().mul_(self.density).round_().div_(self.density)  # Autograd sees only the clipping.
         return clipped
 

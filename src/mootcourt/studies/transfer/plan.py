@@ -60,6 +60,8 @@ class Plan:
 
     def goals(self) -> Iterator[Job[Any]]:
         yield from self.answers.values()
+        # The long jobs go first, so that the short ones fill the gaps at the end.
+        yield from (job for attack in self.attacks.values() for row in attack.crafted for job in row)
         grids = [
             grid
             for attack in self.attacks.values()
