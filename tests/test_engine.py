@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import prune
 
 import mootcourt
 from mootcourt import InputError, UnmeasurableError
@@ -19,6 +20,7 @@ from mootcourt.engine.scoring import accuracy, real_logits
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train, train_new
 from mootcourt.models.architectures import build, seeded
+from mootcourt.models.quantizers import weighted_layers
 from mootcourt.models.sources.modules import LogitsOf
 from mootcourt.ownership.schemes.blind import Hiding
 from mootcourt.store.cache import Cache
@@ -249,3 +251,26 @@ def test_cuda_agrees_with_the_cpu(owner):
     assert functional.cosine_similarity(found.flatten(), expected.flatten(), 0) > 0.85
     engine = replace(owner.engine, device="cuda")
     assert accuracy(train_new("lenet-small", owner.data, Recipe(epochs=5), engine, 0), owner.unseen, engine) > 0.6
+
+
+class Keeping(nn.Sequential):
+    def forward(self, images):
+        self.seen = {"logits": [super().forward(images)]}
+        return self.seen["logits"][0]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("kind", ["keeps its features", "pruned", "scripted"])
+def test_modules_that_torch_will_not_copy_or_freeze_are_attacked_as_the_plain_one_is(kind, owner, tested):
+    plain = copy.deepcopy(owner.peers[0])
+    if kind == "pruned":
+        model = copy.deepcopy(plain)
+        for each in (plain, model):
+            prune.l1_unstructured(weighted_layers(each)[0], "weight", 0.2)
+        prune.remove(weighted_layers(plain)[0], "weight")
+    else:
+        model = Keeping(plain) if kind == "keeps its features" else torch.jit.trace(plain, torch.rand(2, 1, 28, 28))
+    model(torch.rand(2, 1, 28, 28))
+    found, expected = (mootcourt.attack(each, tested, limit=30, precision="fp32") for each in (model, plain))
+    assert (found.attempted, found.succeeded) == (expected.attempted, expected.succeeded) != (0, 0)
+    assert mootcourt.transfer([model, plain], tested, attacks="fgsm", images=10, jobs=1).worst

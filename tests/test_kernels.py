@@ -38,6 +38,22 @@ def test_attention_keeps_its_variants(more):
     torch.testing.assert_close(found, functional.scaled_dot_product_attention(*parts, **more))
 
 
+@pytest.mark.parametrize("call", ["plain", "transposed", "one bias for all", "by keyword", "under vmap"])
+def test_a_wide_dense_layer_is_torchs_own_however_it_is_called(call):
+    weights, inputs = torch.randn(2, 128, 128, generator=generator(0)) / 11, torch.rand(2, 128, 128).requires_grad_()
+    run = {
+        "plain": lambda: functional.linear(inputs, weights[0], weights[1, 0]),
+        "transposed": lambda: functional.linear(inputs.mT, weights[0].T),
+        "one bias for all": lambda: functional.linear(inputs, weights[0], torch.tensor(2.0)),
+        "by keyword": lambda: functional.linear(inputs, weight=weights[0], bias=None),
+        "under vmap": lambda: torch.vmap(functional.linear)(inputs, weights),
+    }[call]
+    with QuickKernels():
+        found = run()
+    torch.testing.assert_close(found, expected := run())
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), inputs) for each in (found, expected)))
+
+
 def test_a_transformer_has_the_same_logits_and_gradients():
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 2}

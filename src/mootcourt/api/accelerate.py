@@ -10,7 +10,7 @@ from mootcourt.engine.passes import FastModels
 from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.engine.trial import tune
 from mootcourt.errors import InputError
-from mootcourt.models.layers import frozen_copy
+from mootcourt.models.copies import frozen_copy
 
 
 def accelerate(

@@ -1,6 +1,5 @@
 """`mootcourt.train`."""
 
-import copy
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +20,7 @@ from mootcourt.engine.settings import choose_device, choose_precision
 from mootcourt.engine.trial import study_engine
 from mootcourt.errors import InputError, require_count
 from mootcourt.models.architectures import architecture_name, build
+from mootcourt.models.copies import copied
 from mootcourt.models.export import to_onnx
 from mootcourt.models.fitting import Fitting
 from mootcourt.models.opening import open_model
@@ -85,7 +85,7 @@ def train(
     else:
         if (outputs := Fitting(open_model(arch, "the model"), learn[:2]).width) != len(learn.classes):
             raise InputError(f"the model has {outputs} outputs, but the data has {len(learn.classes)} classes")
-        model = copy.deepcopy(arch)
+        model = copied(arch)
         quantize_activations(model, bits or FLOAT_BITS)
         quantize_weights(model, bits or FLOAT_BITS)
     progress(0, 0, "timing this machine")

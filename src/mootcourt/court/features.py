@@ -12,7 +12,7 @@ from mootcourt.data.images import to_floats
 from mootcourt.engine.folding import in_layout
 from mootcourt.engine.passes import as_written
 from mootcourt.engine.settings import Engine
-from mootcourt.models.layers import frozen_copy
+from mootcourt.models.copies import frozen_copy
 from mootcourt.models.quantizers import weighted_layers
 
 _LAYERS, _CHANNELS, _HEAD_VALUES = 7, 256, 1024

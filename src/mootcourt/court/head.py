@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from mootcourt.court import tilt
 from mootcourt.court.features import Observer
 from mootcourt.data.images import to_floats
-from mootcourt.models.layers import frozen_copy, layer_inputs
+from mootcourt.models.copies import frozen_copy
+from mootcourt.models.layers import layer_inputs
 from mootcourt.models.quantizers import weighted_layers
 
 _LEAST_SIGNS = 400  # A score cannot pass the root of their number.

@@ -14,7 +14,7 @@ from mootcourt.data.images import to_floats
 from mootcourt.engine.fusing import fuse, supports
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.tracing import Shapes, trace
-from mootcourt.models.layers import frozen_view
+from mootcourt.models.copies import frozen_view
 
 _RELUS = (functional.relu, torch.relu, "relu")
 

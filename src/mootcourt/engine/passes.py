@@ -15,8 +15,8 @@ from mootcourt.data.images import a_few, to_floats
 from mootcourt.engine.folding import Folded, in_layout, quietly
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import InputError, UnmeasurableError, first_line
+from mootcourt.models.copies import frozen_view
 from mootcourt.models.kernels import QuickKernels, has_large_dense_layers
-from mootcourt.models.layers import frozen_view
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.engine.settings import Engine
 from mootcourt.models.conventions import NO_ANSWER, hits_by_class, labels_of
+from mootcourt.models.copies import frozen_view
 from mootcourt.models.kernels import QuickKernels
-from mootcourt.models.layers import frozen_view
 from mootcourt.models.served import Served, batch_size
 
 

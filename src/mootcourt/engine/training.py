@@ -1,6 +1,5 @@
 """The one training loop. Marks and thefts are lessons given to it."""
 
-import copy
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,6 +17,7 @@ from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
 from mootcourt.models.architectures import build, seeded
+from mootcourt.models.copies import copied
 from mootcourt.models.quantizers import settle_weights
 from mootcourt.models.served import layers_of
 from mootcourt.store.cache import Cache
@@ -84,7 +84,7 @@ def train(
     checkpoints = engine.checkpoints and engine.checkpoints.here()
     key = cache_key(train, model, data, recipe, engine, seed, lesson)
     engine = as_written(layers_of(model), data.images, engine)
-    model = in_layout(copy.deepcopy(layers_of(model)).to(engine.device), engine).train()
+    model = in_layout(copied(layers_of(model)).to(engine.device), engine).train()
     if recipe.optimiser == "relative":  # It serves the user's models, which are kept frozen.
         model.requires_grad_(True)
     lesson.to(engine.device).train()

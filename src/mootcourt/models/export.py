@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from mootcourt.data.images import Shape
 from mootcourt.errors import InputError
-from mootcourt.models.layers import frozen_copy
+from mootcourt.models.copies import frozen_copy
 
 
 def to_onnx(model: nn.Module, shape: Shape, classes: Sequence[str], outputs: Sequence[str] = ("logits",)) -> bytes:

@@ -1,6 +1,7 @@
 """Better choices among torch's own CPU kernels, for a model that stays as it is."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -54,7 +55,8 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if not _HAS_WIDE_KERNELS or weight.numel() < _LEAST_WEIGHTS or input.shape[:-1].numel() < _LEAST_ROWS:
         return None
     fixed = all(_is_plain(each) and not each.requires_grad for each in (weight, bias) if each is not None)
-    if not fixed or weight.shape[1:] != input.shape[-1:] or {input.dtype, weight.dtype} != {torch.float32}:
+    usual = weight.shape[1:] == input.shape[-1:] and (bias is None or bias.shape == weight.shape[:1])
+    if not fixed or not usual or {input.dtype, weight.dtype} != {torch.float32}:
         return None
     outputs: Tensor = _Dense.apply(input, weight, bias)  # type: ignore[no-untyped-call]
     return outputs
@@ -93,9 +95,11 @@ class QuickKernels(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords, stand_in = keywords or {}, _STAND_INS.get(function)
-        applies = stand_in and arguments and _is_plain(arguments[0]) and not torch.is_autocast_enabled("cpu")
-        found = stand_in(*arguments, **keywords) if stand_in and applies else None
-        return function(*arguments, **keywords) if found is None else found
+        if stand_in and arguments and _is_plain(arguments[0]) and not torch.is_autocast_enabled("cpu"):
+            with suppress(RuntimeError):  # Torch's own then does the work, as under vmap, or explains the fault.
+                if (found := stand_in(*arguments, **keywords)) is not None:
+                    return found
+        return function(*arguments, **keywords)
 
 
 def has_large_dense_layers(model: nn.Module) -> bool:

@@ -1,7 +1,5 @@
 """Building blocks that the architectures share."""
 
-import copy
-from collections import OrderedDict
 from collections.abc import Callable
 
 import torch
@@ -98,26 +96,10 @@ def layer_inputs(model: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]
     """The logits, and the inputs of the layers that have weights, in the order in which they run."""
     seen: list[Tensor] = []
     hooks = [
-        layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])) for layer in weighted_layers(model)
+        layer.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[:1])) for layer in weighted_layers(model)
     ]
     try:
         return model(images), seen
     finally:
         for hook in hooks:
             hook.remove()
-
-
-def frozen_copy(model: nn.Module) -> nn.Module:
-    return copy.deepcopy(model).eval().requires_grad_(False)
-
-
-def frozen_view(model: nn.Module) -> nn.Module:
-    """The same, on the weights' own memory. Its weights may be cast, moved or replaced, but not written to."""
-    made: dict[int, object] = {}
-    for layer in model.modules():
-        for part in (*layer.parameters(recurse=False), *vars(layer).values()):
-            if type(part) is nn.Parameter:
-                made[id(part)] = nn.Parameter(part.detach(), requires_grad=False)
-            elif type(part) in (OrderedDict, set) and not part:  # A layer's empty lists of hooks are slow to copy.
-                made[id(part)] = type(part)()
-    return copy.deepcopy(model, made).eval().requires_grad_(False)

@@ -11,7 +11,7 @@ from torch import nn
 from mootcourt.data.framing import Frame
 from mootcourt.errors import InputError
 from mootcourt.models.card import MAX_SIDE, Card
-from mootcourt.models.layers import frozen_copy
+from mootcourt.models.copies import frozen_copy
 from mootcourt.models.sources import hub, modules
 from mootcourt.models.sources.litert_file import open_litert
 from mootcourt.models.sources.onnx_file import open_onnx

@@ -1,6 +1,5 @@
 """Post-training quantization of any model's convolutions and linear layers, with straight-through gradients."""
 
-import copy
 from collections import defaultdict
 
 import torch
@@ -9,6 +8,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from mootcourt.data.images import to_floats
 from mootcourt.errors import InputError
+from mootcourt.models.copies import copied
 from mootcourt.models.quantizers import Quantizer, replace_layers, weighted_layers
 
 BITS = range(2, 9)
@@ -21,7 +21,7 @@ def quantize(model: nn.Module, bits: int, calibration: Tensor) -> nn.Module:
     """
     if bits not in BITS:
         raise InputError(f"post-training quantization takes 2 to 8 bits, not {bits}")
-    model = _with_norms_folded(copy.deepcopy(model).eval(), to_floats(calibration[:2]))
+    model = _with_norms_folded(copied(model).eval(), to_floats(calibration[:2]))
     ranges = _input_ranges(model, calibration)
     if not ranges:
         raise InputError("the model has no Conv2d or Linear layer to quantize")

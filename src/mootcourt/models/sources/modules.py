@@ -15,7 +15,7 @@ from mootcourt.crypto.digest import digest
 from mootcourt.errors import InputError, first_line, reading
 from mootcourt.models.architectures import seeded
 from mootcourt.models.card import Card
-from mootcourt.models.layers import frozen_view
+from mootcourt.models.copies import frozen_view
 from mootcourt.models.quantizers import Quantizer
 from mootcourt.models.sources.opened import Opened
 

@@ -1,6 +1,5 @@
 """Thefts that edit the stolen weights."""
 
-import copy
 from itertools import pairwise
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 from mootcourt.data.images import to_floats
 from mootcourt.errors import NotApplicableError
 from mootcourt.models.alignment import fit
+from mootcourt.models.copies import copied
 from mootcourt.models.export import to_int8, to_onnx
 from mootcourt.models.layers import layer_inputs
 from mootcourt.models.post_training import quantize
@@ -24,7 +24,7 @@ _CALIBRATION = 256
 
 def pruned(model: nn.Module, share: float) -> nn.Module:
     """A copy without that share of each layer's weights, the smallest."""
-    model = copy.deepcopy(model)
+    model = copied(model)
     for layer in weighted_layers(model):
         sizes = layer.weight.data.abs()
         layer.weight.data *= sizes > sizes.flatten().kthvalue(max(1, int(share * sizes.numel()))).values
@@ -87,7 +87,7 @@ def permuted(model: nn.Module, example: Tensor, rng: torch.Generator) -> nn.Modu
         name for name, layer in model.named_modules() if isinstance(layer, kinds | nn.BatchNorm2d | nn.BatchNorm1d)
     ]
     for first, second in pairwise(at for at, name in enumerate(places) if isinstance(model.get_submodule(name), kinds)):
-        trial = copy.deepcopy(model)
+        trial = copied(model)
         writers = [each for name in places[first:second] for each in trial.get_submodule(name).state_dict().values()]
         reader, channels = trial.get_parameter(f"{places[second]}.weight"), len(writers[0])
         if reader.shape[1] % channels or any(each.ndim and len(each) != channels for each in writers):

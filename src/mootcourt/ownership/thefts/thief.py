@@ -1,6 +1,5 @@
 """What a thief has."""
 
-import copy
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,6 +11,7 @@ from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.scoring import predict, real_logits
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import Lesson, train
+from mootcourt.models.copies import copied
 from mootcourt.models.served import layers_of
 
 
@@ -38,7 +38,7 @@ class Thief:
         return generator(self.seed, "theft")
 
     def copy(self) -> nn.Module:
-        return copy.deepcopy(layers_of(self.weights)).eval().requires_grad_(True)
+        return copied(layers_of(self.weights)).eval().requires_grad_(True)
 
     def ask(self, images: Tensor) -> Tensor:
         return real_logits(self.deployed, images, self.engine)

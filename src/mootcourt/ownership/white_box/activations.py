@@ -9,7 +9,8 @@ from torch.nn import functional
 from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.engine.scoring import share
 from mootcourt.engine.training import Lesson
-from mootcourt.models.layers import frozen_copy, layer_inputs
+from mootcourt.models.copies import frozen_copy
+from mootcourt.models.layers import layer_inputs
 from mootcourt.ownership.claims import Owner
 
 BITS, _KEYS_OF_EACH_CLASS = 32, 64

@@ -1,6 +1,5 @@
 """Proof-of-learning (Jia et al., IEEE S&P 2021), and its spoof (Zhang, Liu, Ding, Wang, Wu and Ren, 2022)."""
 
-import copy
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -20,6 +19,7 @@ from mootcourt.engine.recipes import CONSTANT, Recipe
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train
 from mootcourt.models.architectures import build
+from mootcourt.models.copies import copied
 from mootcourt.models.quantizers import weighted_layers
 
 TOLERANCES = torch.tensor([1000, 10, 0.1, 0.01])  # L1, L2, L∞, cosine
@@ -79,7 +79,7 @@ def spoofed(architecture: str, stolen: nn.Module, data: LabelledImages, engine: 
     stages = math.ceil(2 * float(distances(first, stolen)[:3].max()))
     proof, steps = Proof(architecture, [], []), Steps(count=4, size=0.3)
     for number in range(stages):
-        part, between = data.sample(_IMAGES_IN_A_STAGE, rng), copy.deepcopy(first)
+        part, between = data.sample(_IMAGES_IN_A_STAGE, rng), copied(first)
         vector_to_parameters(_flat(first).lerp(_flat(stolen), number / stages), between.parameters())
         update_bn([to_floats(part.images)], between)
         fast = FastModels([between], part.images, engine)

@@ -1,6 +1,5 @@
 """A layer whose scale and shift come from secret tensors. Fan, Ng and Chan, NeurIPS 2019."""
 
-import copy
 from dataclasses import replace
 
 import torch
@@ -12,6 +11,7 @@ from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import Lesson, train
 from mootcourt.models.architectures import seeded
+from mootcourt.models.copies import copied
 from mootcourt.models.layers import Normalise, conv, pooled_head
 
 _CHANNELS = 64
@@ -71,7 +71,7 @@ def trained_with_passports(data: LabelledImages, recipe: Recipe, engine: Engine,
 
 
 def with_guessed_passports(model: nn.Module, seed: int) -> nn.Module:
-    model = copy.deepcopy(model).requires_grad_(False)
+    model = copied(model).requires_grad_(False)
     with seeded(seed):
         layer_of(model).passports.normal_()
     return model

@@ -15,7 +15,7 @@ from mootcourt.engine.passes import FastModels
 from mootcourt.engine.scoring import accuracy_of, beats_chance, predict
 from mootcourt.engine.settings import Engine
 from mootcourt.models.conventions import NO_ANSWER
-from mootcourt.models.layers import frozen_copy
+from mootcourt.models.copies import frozen_copy
 from mootcourt.models.quantizers import Quantizer
 from mootcourt.store.cache import Record
 

@@ -1,10 +1,10 @@
 """The families that need weights or a log. Each is shown working, and then forged or removed."""
 
-import copy
 from dataclasses import replace
 
 from mootcourt.data.images import to_floats
 from mootcourt.engine.scoring import accuracy, share
+from mootcourt.models.copies import copied
 from mootcourt.models.served import layers_of
 from mootcourt.ownership.thefts.editing import permuted
 from mootcourt.ownership.thefts.thief import fine_tune
@@ -54,7 +54,7 @@ def deepsigns(cast: Cast) -> list[Outcome]:
 def deepmarks(cast: Cast) -> list[Outcome]:
     key = LicenceKey.drawn(cast.accuser.model, cast.accuser.rng("key"))
     first, second = (key.embed(cast.accuser, licensee) for licensee in _COLLUDERS)
-    averaged = copy.deepcopy(first)
+    averaged = copied(first)
     for own, other in zip(averaged.parameters(), second.parameters(), strict=True):
         own.data.lerp_(other.data, 0.5)
     reordered = permuted(first, to_floats(cast.test.images[:8]), cast.accuser.rng("order"))
