@@ -41,6 +41,6 @@ def frozen_view(model: nn.Module) -> nn.Module:
 
 
 def _frozen(model: nn.Module) -> nn.Module:
-    for weight in model.parameters():  # TorchScript lacks `requires_grad_`.
-        weight.requires_grad_(False)
+    for weight in model.parameters():  # TorchScript has no `requires_grad_`, and its copied weights are not leaves.
+        (weight if weight.is_leaf else weight.detach_()).requires_grad_(False)
     return model.eval()
