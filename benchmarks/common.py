@@ -10,6 +10,7 @@ from unittest.mock import MagicMock
 import torch
 
 from mootcourt.models.architectures import build
+from mootcourt.models.kernels import QuickKernels
 
 SHARED = Path(__file__).parents[2] / "shared"
 CIFAR = SHARED / "data/cifar10-jpeg"
@@ -42,7 +43,12 @@ def seconds(work):
 def multiply_rate(dtype, device="cpu"):
     """The machine's limit, in operations a second."""
     matrix = torch.randn(2048, 2048).to(device, dtype)
-    return 2 * 2048**3 / min(seconds(lambda: matrix @ matrix) for _ in range(8))
+
+    def through_onednn():
+        with QuickKernels():
+            torch.nn.functional.linear(matrix, matrix)
+
+    return 2 * 2048**3 / min(seconds(way) for way in (lambda: matrix @ matrix, through_onednn) for _ in range(8))
 
 
 def measure(command, environment):
