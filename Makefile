@@ -15,7 +15,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 docs-check: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 tests/manual.py
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --maxschedchunk 1 tests/manual.py
 
 wheel-check:
 	PYTHON=$(PYTHON) scripts/check_install.sh

@@ -49,9 +49,12 @@ def main():
         blocks = [block(found, columns=members) for _, members in others]
         ranks = [f"{spearmanr(block(found).mean(1), each.mean(1)).statistic:.2f}" for each in blocks]
         with_cosine = spearmanr(cosines, 1 - np.array(found["adversarial_accuracy"], float)[pairs], nan_policy="omit")
-        error, correlation, tried = (found["prediction"][key] for key in ("mean_error", "rank_correlation", "pairs"))
+        # As floats, so that a figure that could not be measured prints as nan.
+        error, correlation, tried = np.array(
+            [found["prediction"][key] for key in ("mean_error", "rank_correlation", "pairs")], float
+        )
         print(f"| {name} | {percent(*blocks)} | {' | '.join(ranks)} | cosine {with_cosine.statistic:.2f} |", end=" ")
-        print(f"prediction {100 * error:.1f}, {correlation:.2f} on {tried}")
+        print(f"prediction {100 * error:.1f}, {correlation:.2f} on {tried:.0f}")
     print(f"cosines {np.nanmin(cosines):.2f} to {np.nanmax(cosines):.2f}")
     for family, members in families.items():
         print(f"UAP from each of {first} to {family}:", percent(*block(attacks["uap"], columns=members)))

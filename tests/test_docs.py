@@ -20,9 +20,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
-def commands_in(page):
+def commands_in(page, program="mootcourt"):
     blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", " ")
-    return [shlex.split(line, comments=True) for line in re.findall(r"^mootcourt (.*)", blocks, re.MULTILINE)]
+    return [shlex.split(line, comments=True) for line in re.findall(rf"^{program} (.*)", blocks, re.MULTILINE)]
 
 
 @pytest.mark.parametrize(

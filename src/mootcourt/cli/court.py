@@ -103,7 +103,7 @@ def judge(
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Is the suspect derived from the claimed model? Exits with 1 for invalid, and 3 for inconclusive."""
+    """Rule whether a suspect is derived from a claimed model. Exits with 1 for invalid, and 3 for inconclusive."""
     from mootcourt.report.terminal import verdict_summary
 
     with working() as progress:
@@ -186,7 +186,7 @@ def compare(
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Which suspects are related to an unmarked model? Exits with 3 if any is inconclusive."""
+    """Find the suspects that are related to an unmarked model. Exits with 3 if any is inconclusive."""
     from mootcourt.report.terminal import compare_summary
 
     with working() as progress:

@@ -20,7 +20,7 @@ def inspect(
     seed: Seed = 0,
     device: Device = "auto",
 ) -> None:
-    """Show how a model takes its images, what it gives, and how accurate it is."""
+    """Show a model's input, its output and its accuracy."""
     from mootcourt.report.terminal import inspect_summary
 
     with working() as progress:

@@ -102,7 +102,7 @@ def transfer(
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """What do examples made on one version of a model do to the others?"""
+    """Try examples made on one version of a model on the others."""
     from mootcourt.report.terminal import transfer_summary
 
     with working() as progress:

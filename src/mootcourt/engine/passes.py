@@ -49,7 +49,8 @@ class FastModels:
     def __init__(self, models: Sequence[nn.Module | Folded], example: Tensor, engine: Engine) -> None:
         self.engine = engine
         self._copies = [Folded.of(model, example, engine.device).copy_for(engine) for model in models]
-        self._kernels = QuickKernels if any(map(has_large_dense_layers, self._copies)) else nullcontext
+        dense = engine.device == "cpu" and any(map(has_large_dense_layers, self._copies))
+        self._kernels = QuickKernels if dense else nullcontext
 
     @classmethod
     def for_whole_set(cls, models: Sequence[nn.Module], images: Tensor, engine: Engine) -> "FastModels":

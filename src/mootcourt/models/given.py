@@ -67,8 +67,9 @@ class Given:
         """A model that ignores its input resists every attack and every claim."""
         if self.near_chance:
             raise UnmeasurableError(
-                f"{self.name} cannot be studied: {self.near_chance}. Check the labels and the order of its classes, "
-                "and state its input with --range, --mean and --std; `mootcourt inspect` shows what was tried"
+                f"{self.name} cannot be studied: {self.near_chance}. Check the images (without --data, they are "
+                "Fashion-MNIST), their labels and the order of its classes, and state its input with --range, "
+                "--mean and --std; `mootcourt inspect` shows what was tried"
             )
 
     def require(self, level: str, user: str, alternatives: str) -> None:

@@ -103,12 +103,15 @@ def transfer_summary(result: TransferResult) -> Group:
 
 def inspect_summary(result: InspectResult) -> Group:
     parts = _answer(result, model_words.inspect_headline(result), model_words.inspect_findings(result))
-    tried = model_words.tried(result.given[0])
-    for rows in filter(None, (model_words.rows(result.given[0]), tried)):
+    tables = {
+        "": model_words.rows(result.given[0]),
+        "\nImages right under each convention:": model_words.tried(result.given[0]),
+    }
+    for heading, rows in tables.items():
         table = Table.grid(padding=(0, 2))
         for cells in rows.items():
             table.add_row(*(Text(printable(cell)) for cell in cells))
-        parts += ["", table]
+        parts += [heading, table] if rows else []
     return Group(*parts)
 
 

@@ -64,13 +64,13 @@ def attack_findings(result: AttackResult) -> list[str]:
         f"That is {percent(result.succeeded / result.attempted)}% (95% interval {span(result.success_interval)}), "
         "judged on 8-bit images.",
         f"{result.settings.model} gets {percent(result.clean_accuracy)}% of the {result.examined:,} clean images "
-        "right; the others were not attacked.",
+        "right. Only those count.",
     ]
     if result.unanswered:
         sentences.append(f"{result.unanswered:,} more images got no answer, and count for neither side.")
     if sizes := result.distortion:
         sentences.append(
-            f"The median success changes {sizes['l0']:.0f} values, by {sizes['l2']:.3f} in L2 and at most "
+            f"The median success changes {sizes['l0']:,.0f} values, by {sizes['l2']:.3f} in L2 and at most "
             f"{budget(sizes['linf'])} each. Its SSIM with the original is {sizes['ssim']:.3f}."
         )
     return sentences
