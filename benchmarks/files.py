@@ -57,7 +57,7 @@ def quality(name, path):
 
 def speed(name, path, native, listing):
     loaded = load_for([open_model(path)], listing, listing.test_rows()[::20])
-    data, precision = loaded.dataset.data, "fp32" if loaded.models[0].rounds else "auto"
+    data, precision = loaded.dataset.data, "fp32" if loaded.models[0].needs_fp32() else "auto"
     rivals = [mootcourt.accelerate(each, data.images, precision=precision) for each in (loaded.models[0].model, native)]
     rounds = [
         [seconds(lambda fast=fast: fast.cross_entropy_gradient(data.images, data.labels)) for fast in rivals]
