@@ -17,7 +17,7 @@ from mootcourt.engine.folding import fold
 from mootcourt.engine.passes import FastModels
 from mootcourt.engine.recipes import Recipe, recipe_for
 from mootcourt.engine.scoring import accuracy, real_logits
-from mootcourt.engine.settings import Engine
+from mootcourt.engine.settings import Engine, one_thread
 from mootcourt.engine.training import train, train_new
 from mootcourt.models.architectures import build, seeded
 from mootcourt.models.quantizers import weighted_layers
@@ -73,6 +73,9 @@ class Awkward(nn.Module):
                 y = y + (y + step)
             case "own backward":
                 y = y + Through.apply(y)
+            case "own backward for one class":
+                logits = self.head(y.flatten(1)[:, :32])
+                return torch.cat([Through.apply(logits[:, :1]), logits[:, 1:]], 1)
             case "float constant":
                 y = self.norm(y).float()
             case _:
@@ -93,6 +96,7 @@ TRAPS = [
     "view",
     "no_grad",
     "own backward",
+    "own backward for one class",
     "float constant",
 ]
 
@@ -196,6 +200,21 @@ def test_the_trial_follows_the_clock_and_a_study_keeps_its_choice(bf16_cost, cho
     assert trial.study_engine(*arguments).precision == chosen
     bf16_cost = 1 / bf16_cost
     assert trial.study_engine(*arguments).precision == chosen
+
+
+def test_a_batch_that_does_not_fit_in_memory_is_not_chosen_on_a_glance(monkeypatch):
+    clock, gradient = [0.0], trial._gradient
+
+    def timed(fast, images):
+        if len(images) > 256:
+            raise torch.OutOfMemoryError
+        clock[0] += 1e-4 * len(images) * (0.5 if fast.engine.batch_size > 256 else 1)
+        return gradient(fast, images)
+
+    monkeypatch.setattr(trial, "_gradient", timed)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    with one_thread():
+        assert trial.tune([build("lenet-small", (1, 8, 8), 2)], torch.rand(8, 1, 8, 8), "cpu").batch_size == 256
 
 
 def test_training_learns_and_repeats_with_its_seed(parts):

@@ -58,7 +58,8 @@ def _both_ways(model: nn.Module, image: Tensor) -> tuple[Tensor, Tensor]:
     """Raises if a step in place overwrote what the gradient needs."""
     inputs = image.detach().requires_grad_()
     logits = quietly(model)(inputs.clone())
-    return logits.detach(), torch.autograd.grad(logits.flatten()[-1], inputs)[0]
+    weights = torch.linspace(1, 2, logits.numel()).view_as(logits).to(logits)  # Probabilities' plain sum has no slope.
+    return logits.detach(), torch.autograd.grad(logits, inputs, weights)[0]
 
 
 class Folded:

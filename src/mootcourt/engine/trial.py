@@ -94,7 +94,9 @@ def tune(
             continue
         # A glance at a few images settles the large differences, such as emulated bf16, at little cost.
         new, old = at_a_glance(rival, best)
-        if not heavy and old / _CLEAR_GAIN < new < 3 * old:
+        # It is smaller than a batch, so it cannot speak for a batch's size.
+        clearly_faster = "precision" in change and old / new >= _CLEAR_GAIN
+        if not (heavy or clearly_faster) and new < 3 * old:
             new, old = _seconds_per_image([rival, best], images, deciding_gain=least_gain)
         if old / new >= least_gain:
             best = rival
