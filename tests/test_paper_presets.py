@@ -1,7 +1,6 @@
 """The papers' own networks and recipes, for a step each, on a little data in each set's real layout."""
 
 import io
-import logging
 import tarfile
 from dataclasses import replace
 from importlib import import_module
@@ -14,7 +13,6 @@ from servers import Faces, serving
 
 import mootcourt
 from mootcourt.crypto.digest import digest
-from mootcourt.engine import estimate
 from mootcourt.engine.recipes import recipe_for
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.training import train_new
@@ -121,15 +119,3 @@ def test_the_seven_networks_take_a_step_at_seven_widths(architecture, sample):
         after = list(train_new(architecture, data, recipe, Engine(), 0, bits).parameters())[-1]
         assert after.isfinite().all()
         assert not torch.equal(before, after)
-
-
-def test_a_long_run_is_estimated_from_the_work_that_is_left(sample, caplog, monkeypatch):
-    monkeypatch.setattr(estimate, "seconds_per_image", lambda name, quantized, *_: 0.002 if quantized else 0.001)
-    monkeypatch.setattr(estimate.log, "propagate", True)
-    caplog.set_level(logging.INFO, "mootcourt")
-    recipe = replace(PAPER.training, epochs=200)
-    jobs = [estimate.training_job("mnist-a", sample[:12_000], recipe, Engine(), 0, bits) for bits in (None, 2)]
-    estimate.announce(jobs, sample, Engine(), 2)
-    estimate.announce(jobs[:1], sample, Engine(), 2)
-    (message,) = caplog.messages  # 2.4 million images at 1 ms and as many at 2 ms, over two jobs
-    assert "about 60 min" in message

@@ -18,8 +18,7 @@ from mootcourt.crypto.digest import digest, generator
 from mootcourt.data.dataset import DataSource, list_dataset, open_dataset
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import training_and_test
-from mootcourt.engine.estimate import announce
-from mootcourt.engine.jobs import Job, Progress, Runner, no_progress
+from mootcourt.engine.jobs import Progress, Runner, no_progress
 from mootcourt.engine.recipes import recipe_for
 from mootcourt.engine.scoring import real_logits
 from mootcourt.engine.settings import Engine, choose_device, choose_precision, one_thread
@@ -137,8 +136,6 @@ def transfer(
         entrants = _enter(given, settings, learn, device, cache, attacks_named=bool(attacks))
     else:
         entrants = _train(settings, sizes, learn, device, cache)
-        jobs_to_train = [each.model for each in (*entrants.models, *entrants.controls) if isinstance(each.model, Job)]
-        announce(runner.take_on(jobs_to_train), learn, entrants.models[0].engine, runner.side_by_side)
     result = replace(run(entrants, test, settings, inputs, runner), given=[each.described() for each in given])
     if fail_under is not None or earlier:
         result = replace(result, gate=gate.check(result, fail_under, earlier))

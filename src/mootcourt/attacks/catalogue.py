@@ -53,6 +53,20 @@ class Method:
         """Whether it never asks what the model decides. Any step moves a quantized model's rounding, as bf16 does."""
         return self.name in ("fgsm", "pgd", "mi-di") and not self.settings.get("stop_early")
 
+    def passes(self, values: int) -> tuple[int, int]:
+        """The least and the most through the model, for an image of so many values. They serve to estimate time."""
+        steps = self.settings.get("steps", 1)
+        match self.name:
+            case "jsma":
+                return 1, int(self.settings["gamma"] * values / 2) * math.ceil(1 / self.settings["theta"])
+            case "uap":
+                return 2, steps * (2 + method(self.settings["inner"]).passes(values)[1])
+            case "cw":
+                return steps, steps * (2 * self.settings["searches"] - 1)
+            case "hopskipjump":
+                return (sum(round(100 * math.sqrt(number + 1)) for number in range(steps)),) * 2
+        return 1 if self.name == "square" or self.settings.get("stop_early") else steps, steps
+
     def bound(self) -> Callable[..., Tensor]:
         settings = dict(self.settings)
         if self.name == "uap":

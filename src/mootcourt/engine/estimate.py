@@ -1,21 +1,30 @@
-"""How long a study will take, from a measured training step of each of its networks."""
+"""How long a study will take, from a measured step of each kind that it takes on each of its networks."""
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import torch
+from torch import nn
+
 from mootcourt.data.images import LabelledImages
-from mootcourt.engine.jobs import Effort, Job
+from mootcourt.engine.jobs import Effort, Job, Step, StepKind
+from mootcourt.engine.passes import FastModels
 from mootcourt.engine.recipes import Recipe
+from mootcourt.engine.scoring import RealModel
 from mootcourt.engine.settings import Engine, one_thread
 from mootcourt.engine.training import train, train_new
 from mootcourt.models.architectures import build
+from mootcourt.models.served import answers_only
 
-LONG = 2 * 10**9  # pixels through a network; less takes a few minutes at most
-_SECONDS_TO_MEASURE = 0.3
+# In passes times the cube of an image's side, as larger images go with deeper networks. Less takes a few minutes.
+LONG = 4 * 10**10
+_SECONDS_TO_MEASURE, _LARGEST_BATCH = 0.2, 128
 
 log = logging.getLogger("mootcourt")
 
@@ -24,36 +33,78 @@ def training_job(
     architecture: str, data: LabelledImages, recipe: Recipe, engine: Engine, seed: int, bits: int | None = None
 ) -> Job[Any]:
     job = Job("training", train_new, architecture, data, recipe, engine, seed, *[bits] * (bits is not None))
-    return job.taking(Effort(architecture, recipe.images_seen(len(data)), quantized=bits is not None))
+    return job.taking(effort("training", architecture, engine, recipe.images_seen(len(data)), bits=bits))
 
 
-def seconds_per_image(architecture: str, quantized: bool, data: LabelledImages, engine: Engine) -> float:
-    """Batches double until a step takes long enough to time, so that a huge network on a CPU costs only seconds."""
-    model = build(architecture, data.shape, len(data.classes), bits=4 if quantized else None)
+def effort(
+    kind: StepKind, model: str | nn.Module | Job[Any], engine: Engine, *passes: int, bits: int | None = None
+) -> Effort:
+    """`passes` is a count, or the least and the most. A job stands for the network that it works on."""
+    if isinstance(model, Job):
+        step = replace(model.efforts[0].step, kind=kind, engine=engine)
+    else:
+        step = Step(kind, model, False, engine)
+    return Effort(step if bits is None else replace(step, quantized=True), min(passes), max(passes))
+
+
+def seconds_per_image(step: Step, data: LabelledImages) -> float:
+    """Batches double until one takes long enough to time, so that a huge network on a CPU costs only seconds."""
+    take = _taker(step, data)
 
     def seconds(size: int, steps: int) -> float:
         started = time.perf_counter()
-        train(model, data[:size], Recipe(epochs=steps, rate=0.0, batch_size=size), replace(engine, checkpoints=None), 0)
+        take(data[:size], steps)
         return time.perf_counter() - started
 
-    size = 4
+    size, largest = 2, min(len(data), step.engine.batch_size if step.kind in ("gradient", "query") else _LARGEST_BATCH)
     with one_thread():
-        while seconds(size, 1) < _SECONDS_TO_MEASURE and 2 * size <= min(len(data), 128):
+        while seconds(size, 1) < _SECONDS_TO_MEASURE and 2 * size <= largest:
             size *= 2
         # The difference leaves out copying the model and building its kernels.
-        steps = 8 if (once := seconds(size, 1)) < _SECONDS_TO_MEASURE else 1
+        steps = 4 if (once := seconds(size, 1)) < _SECONDS_TO_MEASURE else 1
         return max(seconds(size, 1 + steps) - once, once / 10) / steps / size
 
 
-def announce(pending: Sequence[Job[Any]], data: LabelledImages, engine: Engine, side_by_side: int | None) -> None:
+def _taker(step: Step, data: LabelledImages) -> Callable[[LabelledImages, int], object]:
+    """A function that takes so many steps on a batch."""
+    model, engine = step.network, replace(step.engine, checkpoints=None)
+    if isinstance(model, str):
+        model = build(model, data.shape, len(data.classes), bits=4 if step.quantized else None)
+    if step.kind == "training":
+        recipe = Recipe(epochs=1, rate=0.0, optimiser="nesterov" if isinstance(step.network, str) else "relative")
+        return lambda batch, steps: train(model, batch, replace(recipe, epochs=steps, batch_size=len(batch)), engine, 0)
+    once: Callable[[torch.Tensor], object]
+    if step.kind == "answer" or answers_only(model):
+        once = RealModel(model, engine)
+    else:
+        fast = FastModels([model], data.images, engine)
+        once = fast.logits if step.kind == "query" else partial(fast.gradient, loss=lambda logits: logits[0, :, 0])
+    return lambda batch, steps: [once(batch.images) for _ in range(steps)]
+
+
+def announce(pending: Sequence[Job[Any]], data: LabelledImages, side_by_side: int | None) -> None:
     """Log an estimate, if much work is left. `side_by_side` is unknown for a cluster."""
-    images: Counter[tuple[str, bool]] = Counter()
-    for effort in (job.effort for job in pending if job.effort):
-        images[effort.architecture, effort.quantized] += effort.images
-    if images.total() * data.images[0, 0].numel() < LONG or not log.isEnabledFor(logging.INFO):
+    least: Counter[Step] = Counter()
+    most: Counter[Step] = Counter()
+    # A server's time is left out: measuring it would spend the user's queries.
+    for each in (each for job in pending if not job.asks_a_server for each in job.efforts):
+        least[each.step] += each.least
+        most[each.step] += each.most
+    if most.total() * data.images[0, 0].numel() ** 1.5 < LONG or not log.isEnabledFor(logging.INFO):
         return
-    seconds = sum(count * seconds_per_image(*network, data, engine) for network, count in images.items())
-    minutes = seconds / 60 / (side_by_side or 1)
-    length = f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:,.0f} h"
-    where = "" if side_by_side else " for one worker like this machine"
-    log.info("From a measured step, the training that is left takes about %s%s. Attacks come on top.", length, where)
+    hours = dict.fromkeys(most, 0.0)
+    for step in most:
+        with suppress(RuntimeError, ValueError):  # A step that a user's model cannot take is for its job to report.
+            hours[step] = seconds_per_image(step, data) / 3600 / (side_by_side or 1)
+    low, high = (sum(count * hours[step] for step, count in counts.items()) for counts in (least, most))
+    if high < 1.5 * low:
+        length = f"about {_spoken((low + high) / 2)}"
+    else:
+        length = f"from {_spoken(low)} to {_spoken(high)}, by how soon the attacks succeed"
+    who = "the work that is left takes" if side_by_side else "one worker like this machine would take"
+    waits = " Waiting for a server comes on top." * any(job.asks_a_server for job in pending)
+    log.info("From a measured step, %s %s.%s", who, length, waits)
+
+
+def _spoken(hours: float) -> str:
+    return f"{max(1, hours * 60):.0f} min" if hours < 2 else f"{hours:,.0f} h"

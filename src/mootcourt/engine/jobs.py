@@ -7,10 +7,12 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
+
+from torch import nn
 
 from mootcourt.engine.executors import InProcess, Local, Workers
-from mootcourt.engine.settings import one_thread
+from mootcourt.engine.settings import Engine, one_thread
 from mootcourt.errors import NotApplicableError
 from mootcourt.store.cache import Cache, Record
 from mootcourt.store.versions import cache_key
@@ -48,13 +50,25 @@ def _leaves(argument: Any) -> Iterator[Any]:
         yield argument
 
 
+# A query goes to a model's fast copy, and an answer comes from the real one.
+StepKind = Literal["training", "gradient", "query", "answer"]
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: StepKind
+    network: str | nn.Module  # an architecture, or the user's model
+    quantized: bool
+    engine: Engine
+
+
 @dataclass(frozen=True)
 class Effort:
-    """So many images, forward and back through a network. It serves only to estimate a study's time."""
+    """How many images go through a step. It serves only to estimate a study's time."""
 
-    architecture: str
-    images: int
-    quantized: bool = False
+    step: Step
+    least: int
+    most: int
 
 
 class Job(Generic[T]):
@@ -73,10 +87,10 @@ class Job(Generic[T]):
         )
         # Such a job runs in this process, which keeps the credentials and counts the queries.
         self.asks_a_server = any(getattr(each, "is_remote", False) for each in leaves)
-        self.effort: Effort | None = None
+        self.efforts: tuple[Effort, ...] = ()
 
-    def taking(self, effort: Effort) -> Self:
-        self.effort = effort
+    def taking(self, *efforts: Effort) -> Self:
+        self.efforts = efforts
         return self
 
 

@@ -25,6 +25,13 @@ class Attack:
     # A few long steps on every candidate, to find the promising ones and, if untargeted, their wrong labels.
     scouting: Steps | None = None
 
+    def passes(self, triggers: int, images: int) -> int:
+        """Through each model, for a forger with so many images."""
+        candidates = min(self.candidates, images)
+        if not self.scouting:
+            return candidates * self.steps.count
+        return candidates * self.scouting.count + round(_SHORTLIST * triggers) * self.steps.count
+
 
 @dataclass(frozen=True, eq=False)
 class Triggers(Record):

@@ -8,7 +8,8 @@ from torch import nn
 
 from mootcourt.court.schemes import own_tilt
 from mootcourt.data.images import LabelledImages
-from mootcourt.engine.jobs import Bundle, Effort, Job
+from mootcourt.engine.estimate import effort
+from mootcourt.engine.jobs import Bundle, Job
 from mootcourt.engine.scoring import paired_gain, predict, real_logits, share
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
@@ -130,9 +131,13 @@ def fixtures(plan: Plan, own: SchemePlan) -> Fixtures:
         }
         job = Job("stealing", rob, theft, Bundle(thief_of, means), test)
         if theft in NEW_MODELS:
-            return job.taking(Effort(preset.source, preset.training.images_seen(len(accuser.holdings.data))))
+            return job.taking(
+                effort("training", preset.source, engine, preset.training.images_seen(len(accuser.holdings.data)))
+            )
         # The others train for about as long as a plain fine-tuning does, on average.
-        return job.taking(Effort(preset.source, preset.thefts[0].images_seen(len(accuser.holdings.queries))))
+        return job.taking(
+            effort("training", source, engine, preset.thefts[0].images_seen(len(accuser.holdings.queries)))
+        )
 
     widths = [(kind, bits) for kind, each in preset.widths.items() for bits in each]
     thefts = {name: stolen(name, theft) for name, theft in ALL_THEFTS.items()}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import split
-from mootcourt.engine.estimate import training_job
+from mootcourt.engine.estimate import effort, training_job
 from mootcourt.engine.jobs import Bundle, Effort, Fresh, Job
 from mootcourt.engine.settings import Engine
 from mootcourt.models.given import Given
@@ -157,9 +157,18 @@ class Plan:
     def generic_triggers(self) -> dict[str, Job[Triggers]]:
         attack = self.preset.attack, self.scope.eps
         return {
-            name: Job("forging", steps.triggers, make, self.accuser.owner(self.seed_for("forge", name)), *attack)
+            name: Job(
+                "forging", steps.triggers, make, self.accuser.owner(self.seed_for("forge", name)), *attack
+            ).taking(*self._forging_efforts)
             for name, make in GENERIC.items()
         }
+
+    @cached_property
+    def _forging_efforts(self) -> list[Effort]:
+        passes = self.preset.attack.passes(self.accuser.holdings.triggers, len(self.accuser.holdings.data))
+        return [
+            effort("gradient", each.job, self.engine, passes) for each in (self.accuser.source, *self.accuser.peers)
+        ]
 
     def _model(
         self, role: str, architecture: str, part: str, job: Job[nn.Module] | nn.Module, detail: str = ""
@@ -198,7 +207,9 @@ class Plan:
         for number, recipe in enumerate(self.preset.thefts):
             seed = self.seed_for(party.name, "thief", number)
             job = Job("stealing", steps.steal, victim, party.holdings.queries, recipe, self.engine, seed)
-            job.taking(Effort(self.preset.source, recipe.images_seen(len(party.holdings.queries))))
+            job.taking(
+                effort("training", party.source.job, self.engine, recipe.images_seen(len(party.holdings.queries)))
+            )
             copies.append(
                 self._model("stolen", party.source.architecture, party.name, job, f"tuned at {recipe.rate:g}")
             )
@@ -216,7 +227,9 @@ class Plan:
             owner = party.owner(self.seed_for(party.name, "mark", name), peers=peers, engine=own_engine)
             marking = Job("marking", steps.mark, argument, owner)
             if not scheme.deploys_model_as_is and not scheme.marks_answers_only:
-                marking.taking(Effort(preset.source, preset.tuning.images_seen(len(party.holdings.data))))
+                marking.taking(
+                    effort("training", party.source.job, engine, preset.tuning.images_seen(len(party.holdings.data)))
+                )
             return marking, self.copies(party, party.source.job if scheme.deploys_model_as_is else marking)
 
         calibration: Job[steps.Calibration] | steps.Calibration
@@ -237,6 +250,7 @@ class Plan:
         sweep = preset.sweep if name in PAPER_SCHEMES or not self.scope.league else ()
         for budget in sorted({eps, *(level / 255 for level in sweep)}):
             forgery = Job("forging", steps.forge, argument, marking, forger, preset.attack, budget)
+            forgery.taking(*self._forging_efforts)
             forged[budget] = case(forgery, self.innocents if budget == eps else self.unrelated)
 
         def exhibit(suspect: Model) -> Job[steps.Exhibit]:

@@ -85,7 +85,7 @@ def run(
             (job for repeats in league.values() for each in repeats for job in (each.chases, each.generic, each.cost)),
         )
     )
-    announce(pending, material.parts[0]["test"], engine, runner.side_by_side)
+    announce(pending, material.parts[0]["test"], runner.side_by_side)
     runner.run()
 
     schemes, refused = {}, dict(refused)

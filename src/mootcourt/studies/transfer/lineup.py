@@ -9,7 +9,7 @@ from torch import nn
 from mootcourt.attacks.catalogue import Method
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
-from mootcourt.engine.estimate import training_job
+from mootcourt.engine.estimate import effort, training_job
 from mootcourt.engine.jobs import Job
 from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
@@ -71,6 +71,7 @@ def trained(
             )
         for bits in POST_TRAINING_BITS:
             job = Job("training", quantize, entrants[0].model, bits, data.images[:CALIBRATION_IMAGES].clone())
+            job.taking(effort("answer", family, exact, CALIBRATION_IMAGES, bits=bits))
             entrants.append(Entrant(f"{family} post-training {bits}-bit", family, "post-training", bits, job, exact))
         lineup.models.extend(entrants[: 1 + len(widths)])
         lineup.controls.extend(entrants[1 + len(widths) :])

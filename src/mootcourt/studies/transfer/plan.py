@@ -1,5 +1,6 @@
 """The transfer study as a graph of jobs. Each source's examples are crafted once and scored on every target."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +9,7 @@ from mootcourt.attacks.budget import levels
 from mootcourt.attacks.catalogue import Method
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
+from mootcourt.engine.estimate import effort
 from mootcourt.engine.jobs import Job
 from mootcourt.engine.settings import Engine
 from mootcourt.studies.transfer import steps
@@ -43,7 +45,13 @@ class Plan:
         self._engine = Engine(device=device, channels_last=False)  # plain enough for any model
         self._draws = [steps.Draw(settings.images, repeat, settings.repeats) for repeat in range(settings.repeats)]
         self.targets = [*lineup.models, *lineup.controls]
-        self.answers = {each: Job("scoring", steps.answer, each.model, test, self._engine) for each in self.targets}
+        self._attacked = min(settings.images, len(test) // settings.repeats)
+        self.answers = {
+            each: Job("scoring", steps.answer, each.model, test, self._engine).taking(
+                effort("answer", each.model, self._engine, len(test))
+            )
+            for each in self.targets
+        }
         methods = [Method(name, own) for name, own in settings.attacks.items()]
         self.attacks = {method.name: self._attack(method) for method in methods}
         swept = [method for method in methods if method.name in (*_SWEPT_BUDGETS, "cw") and self._explains]
@@ -79,13 +87,16 @@ class Plan:
             return Job("crafting", steps.nothing)
         seed = derive_seed(self._settings.seed, method.name, source.name, draw.repeat)
         engine = source.engine_for(method)
-        return Job("crafting", steps.craft, method, source.model, self.answers[source], self._test, draw, engine, seed)
+        job = Job("crafting", steps.craft, method, source.model, self.answers[source], self._test, draw, engine, seed)
+        passes = (self._attacked * count for count in method.passes(math.prod(self._test.shape)))
+        return job.taking(effort("gradient" if method.needs == "gradients" else "query", source.model, engine, *passes))
 
     def _score(
         self, step: Callable[..., steps.Tally | None], crafted: Job[Any], targets: Sequence[Entrant], *more: object
     ) -> Job[steps.Tally | None]:
         models, answers = [each.model for each in targets], [self.answers[each] for each in targets]
-        return Job("scoring", step, crafted, models, answers, self._test, self._engine, *more)
+        job = Job("scoring", step, crafted, models, answers, self._test, self._engine, *more)
+        return job.taking(*(effort("answer", each, self._engine, self._attacked) for each in models if crafted.efforts))
 
     def _attack(self, method: Method) -> AttackPlan:
         crafted = [[self._craft(method, source, draw) for draw in self._draws] for source in self._sources]

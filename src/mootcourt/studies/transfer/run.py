@@ -1,6 +1,7 @@
 """Run the transfer study's jobs and gather their results."""
 
 from mootcourt.data.images import LabelledImages
+from mootcourt.engine.estimate import announce
 from mootcourt.engine.jobs import Runner
 from mootcourt.studies import statistics
 from mootcourt.studies.attack import Examples
@@ -14,7 +15,8 @@ from mootcourt.studies.transfer.result import AttackFigures, Matrix, ModelDetail
 def run(lineup: Lineup, test: LabelledImages, settings: Settings, inputs: Inputs, runner: Runner) -> TransferResult:
     engine = lineup.models[0].engine
     plan = Plan(lineup, test, settings, engine.device)
-    runner.run(plan.goals())
+    announce(runner.take_on(plan.goals()), test, runner.side_by_side)
+    runner.run()
 
     count = len(lineup.models)
     details = []
