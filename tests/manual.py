@@ -30,7 +30,9 @@ from mootcourt.studies.audit import league
 from mootcourt.studies.audit import presets as audits
 from mootcourt.studies.transfer import presets as transfers
 
-RUN = sorted(filter(commands_in, PAGES), key=lambda page: page.stem not in ("league", "results"))  # the longest first
+# The longest go first. Each worker is dealt two neighbours to begin with, so a short page parts them.
+FIRST = {"results": 0, "attacks": 1, "league": 2}
+RUN = sorted(filter(commands_in, PAGES), key=lambda page: FIRST.get(page.stem, len(FIRST)))
 PORTS = {"serve": 8750, "scheduler": 8786}
 MODELS = {"model.tflite": "pretrainedResnet.tflite", "model-int8.tflite": "pretrainedResnet_quant.tflite"}
 

@@ -93,7 +93,7 @@ def announce(pending: Sequence[Job[Any]], data: LabelledImages, side_by_side: in
     if most.total() * data.images[0, 0].numel() ** 1.5 < LONG or not log.isEnabledFor(logging.INFO):
         return
     hours = dict.fromkeys(most, 0.0)
-    for step in most:
+    for step in +most:
         with suppress(RuntimeError, ValueError):  # A step that a user's model cannot take is for its job to report.
             hours[step] = seconds_per_image(step, data) / 3600 / (side_by_side or 1)
     low, high = (sum(count * hours[step] for step, count in counts.items()) for counts in (least, most))

@@ -37,6 +37,14 @@ class Scheme(ABC):
     def scores(self, evidence: Evidence, models: Sequence[nn.Module], engine: Engine) -> list[float]:
         return [self.score(evidence, model, engine) for model in models]
 
+    def marking_passes(self, queries: int) -> int:
+        """For estimating time: the gradients that `mark` takes, apart from tuning the model to deploy."""
+        return 0
+
+    def scoring_passes(self, images: int, classes: int) -> tuple[int, int]:
+        """Likewise, the least and the most for one suspect, where the owner has so many unseen images."""
+        return 0, 0
+
     def threshold(self) -> float | None:
         """One that the scheme fixes. Without it, the judge finds one from its own models."""
         return None

@@ -81,6 +81,10 @@ class Conferrable(Scheme):
         kept = quality.argsort(descending=True, stable=True)[:count]
         return Marking.of(model, Evidence(images[kept], labels[kept], candidates.labels[kept], self._aux()))
 
+    def marking_passes(self, queries: int) -> int:
+        crafting = self.candidates * self.steps * (1 + self.surrogates + self.references)
+        return crafting + 2 * self.surrogates * self.copying.images_seen(queries)  # A training step is about two.
+
     def forge(self, forger: Forger) -> Forgery:
         """The push against independent models turns into a pull."""
         return forger.claim(untargeted(forger), **self._aux())

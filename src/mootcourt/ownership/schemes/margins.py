@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mootcourt.attacks.distances import BlindWalk, MinGD
+from mootcourt.attacks.distances import NORMS, BlindWalk, MinGD
 from mootcourt.attacks.losses import towards
 from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
@@ -90,6 +90,10 @@ class Margins(Scheme):
     def score(self, evidence: Evidence, model: nn.Module, engine: Engine) -> float:
         """The effect as a share of the largest possible one."""
         return max(0.0, infer(evidence, model, engine).effect / 2)
+
+    def scoring_passes(self, images: int, classes: int) -> tuple[int, int]:
+        walks = min(self.images, images) * len(NORMS) * min(self.embedding.directions, classes)
+        return walks, walks * self.embedding.steps
 
     def forge(self, forger: Forger) -> Forgery:
         """Push the members deep into their true classes, where any model finds them far from a boundary."""

@@ -11,7 +11,7 @@ from mootcourt.crypto.digest import derive_seed
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import split
 from mootcourt.engine.estimate import effort, training_job
-from mootcourt.engine.jobs import Bundle, Effort, Fresh, Job
+from mootcourt.engine.jobs import Bundle, Effort, Fresh, Job, StepKind
 from mootcourt.engine.settings import Engine
 from mootcourt.models.given import Given
 from mootcourt.ownership.claims import Forgery, Marking, Owner
@@ -220,16 +220,25 @@ class Plan:
         scheme = scheme.with_judges_images(self.judges_images)
         argument = scheme if name in preset.schemes else Fresh(scheme)
 
+        def scoring(models: Sequence[Model]) -> list[Effort]:
+            kind: StepKind = "gradient" if scheme.needs == "gradients" else "answer"
+            passes = scheme.scoring_passes(len(accuser.holdings.unseen), len(accuser.holdings.unseen.classes))
+            return [effort(kind, each.job, engine, *passes) for each in models if any(passes)]
+
         def mark_and_steal(party: Party) -> tuple[Job[Marking], list[Model]]:
             peers = jobs_of(party.peers) if scheme.marks_with_peers else []
             # A checkpoint could be of an earlier version of the user's code.
             own_engine = engine if argument is scheme else replace(engine, checkpoints=None)
             owner = party.owner(self.seed_for(party.name, "mark", name), peers=peers, engine=own_engine)
             marking = Job("marking", steps.mark, argument, owner)
-            if not scheme.deploys_model_as_is and not scheme.marks_answers_only:
-                marking.taking(
-                    effort("training", party.source.job, engine, preset.tuning.images_seen(len(party.holdings.data)))
-                )
+            tunes = not scheme.deploys_model_as_is and not scheme.marks_answers_only
+            marking.taking(
+                effort(
+                    "training", party.source.job, engine, tunes * preset.tuning.images_seen(len(party.holdings.data))
+                ),
+                effort("gradient", party.source.job, engine, scheme.marking_passes(len(party.holdings.queries))),
+                *scoring([party.source]),
+            )
             return marking, self.copies(party, party.source.job if scheme.deploys_model_as_is else marking)
 
         calibration: Job[steps.Calibration] | steps.Calibration
@@ -237,13 +246,14 @@ class Plan:
             own_claim, own_copies = mark_and_steal(self.judge)
             models = jobs_of(self.rivals), jobs_of(own_copies)
             calibration = Job("calibrating", steps.calibrate, argument, own_claim, *models, engine)
+            calibration.taking(*scoring([*self.rivals, *own_copies]))
         else:
             calibration = steps.Calibration.fixed(fixed)
 
         def case(claim: Job[Marking] | Job[Forgery], suspects: list[Model]) -> Case:
             salts, test = self.seed_for("salts", name), self.parts["test"]
             hearing = Job("judging", steps.hear, argument, calibration, claim, jobs_of(suspects), test, engine, salts)
-            return Case(claim, suspects, hearing)
+            return Case(claim, suspects, hearing.taking(*scoring([accuser.source, *suspects])))
 
         marking, copies = mark_and_steal(accuser)
         forged, forger = {}, accuser.owner(self.seed_for("forge", name))

@@ -104,7 +104,10 @@ class Plan:
         return AttackPlan(
             crafted=crafted,
             summaries=[Job("scoring", steps.summarise, repeats, self._test) for repeats in crafted],
-            scores=[[self._score(steps.score, each, self.targets) for each in repeats] for repeats in crafted],
+            scores=[
+                [self._score(steps.score, each, self.targets, source) for each in repeats]
+                for source, repeats in enumerate(crafted)
+            ],
             noise=[
                 [self._score(steps.score_noise, repeats[0], self._sources, seed)]
                 for repeats in crafted
@@ -140,7 +143,7 @@ class Plan:
         else:
             setting, values = "eps", sorted({levels(min(1, method.eps * factor)) / 255 for factor in BUDGET_FACTORS})
         crafted = [self._craft(_with(method, setting, value), self._sources[0], self._draws[0]) for value in values]
-        return SweepPlan(setting, values, [[self._score(steps.score, each, self.targets)] for each in crafted])
+        return SweepPlan(setting, values, [[self._score(steps.score, each, self.targets, 0)] for each in crafted])
 
 
 def _with(method: Method, setting: str, value: float) -> Method:

@@ -1,5 +1,6 @@
 """The transfer study's jobs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +13,7 @@ from mootcourt.attacks.run import Adversarial, distortion, noise_like, run_attac
 from mootcourt.attacks.victim import Goal, Victim
 from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.engine.passes import FastModels
-from mootcourt.engine.scoring import accuracy_of, beats_chance, predict
+from mootcourt.engine.scoring import RealModel, accuracy_of, beats_chance, predict
 from mootcourt.engine.settings import Engine
 from mootcourt.models.conventions import NO_ANSWER
 from mootcourt.models.copies import frozen_copy
@@ -82,13 +83,20 @@ def craft(
 
 
 def _tally(
-    images: Tensor, rows: Tensor, targets: list[nn.Module], answers: list[Answers], test: LabelledImages, engine: Engine
+    images: Tensor,
+    rows: Tensor,
+    targets: list[nn.Module],
+    answers: list[Answers],
+    test: LabelledImages,
+    engine: Engine,
+    known: Mapping[int, Tensor],
 ) -> Tally:
+    """`known` has the answers that some targets have given already, by their positions."""
     tally = Tally([], [], [])
-    for target, own in zip(targets, answers, strict=True):
+    for position, (target, own) in enumerate(zip(targets, answers, strict=True)):
         both = own.usable[rows]
-        truth = test.labels[rows[both]]
-        said = predict(target, images[both], engine) if both.any() else truth
+        truth, said = test.labels[rows[both]], known.get(position, torch.full_like(rows, NO_ANSWER))[both]
+        said = RealModel(target, engine).completed(said, images[both])
         tally.held.append(int((said == truth).sum()))
         tally.counted.append(int((said != NO_ANSWER).sum()))
         tally.unanswered.append(len(said) - tally.counted[-1])
@@ -96,11 +104,17 @@ def _tally(
 
 
 def score(
-    crafted: Crafted | None, targets: list[nn.Module], answers: list[Answers], test: LabelledImages, engine: Engine
+    crafted: Crafted | None,
+    targets: list[nn.Module],
+    answers: list[Answers],
+    test: LabelledImages,
+    engine: Engine,
+    source: int,
 ) -> Tally | None:
     if crafted is None:
         return None
-    return _tally(crafted.adversarial.images, crafted.rows, targets, answers, test, engine)
+    made = crafted.adversarial
+    return _tally(made.images, crafted.rows, targets, answers, test, engine, {source: made.answers})
 
 
 def score_noise(
@@ -115,7 +129,7 @@ def score_noise(
         return None
     rows = crafted.rows[:NOISE_IMAGES]
     noisy = noise_like(crafted.adversarial.images[:NOISE_IMAGES], test.images[rows], seed)
-    return _tally(noisy, rows, targets, answers, test, engine)
+    return _tally(noisy, rows, targets, answers, test, engine, {})
 
 
 def score_held_out(
@@ -131,7 +145,8 @@ def score_held_out(
     if crafted is None or crafted.adversarial.perturbation is None:
         return None
     rows = draw.spare_rows(source.usable)
-    return _tally(shifted(test.images[rows], crafted.adversarial.perturbation), rows, targets, answers, test, engine)
+    moved = shifted(test.images[rows], crafted.adversarial.perturbation)
+    return _tally(moved, rows, targets, answers, test, engine, {})
 
 
 def summarise(repeats: list[Crafted | None], test: LabelledImages) -> tuple[int, int, dict[str, float] | None]:
