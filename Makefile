@@ -23,7 +23,7 @@ wheel-check:
 # Where there is a CUDA device. It takes under ten minutes by design, and has not yet been run on one.
 gpu-check: .venv/installed-peers
 	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'no CUDA device')"
-	$(BIN)/pytest -k cuda
+	$(BIN)/pytest tests/test_devices.py
 	$(BIN)/python benchmarks/gradients.py --device cuda --images 8192 --rounds 3
 	$(BIN)/python benchmarks/gpu.py
 
@@ -37,6 +37,7 @@ bench: .venv/installed-peers
 	$(BIN)/python benchmarks/commands.py --jobs
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/audit.py --scheme all
+	$(BIN)/python benchmarks/estimates.py
 	$(BIN)/python benchmarks/court.py
 	$(BIN)/python benchmarks/registry.py
 

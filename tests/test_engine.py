@@ -260,18 +260,6 @@ def test_interrupted_training_resumes_to_the_same_weights(parts, tmp_path, monke
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_agrees_with_the_cpu(owner):
-    data = owner.unseen[:16]
-    found = mootcourt.accelerate(owner.model, data.images, device="cuda").cross_entropy_gradient(
-        data.images, data.labels
-    )
-    expected = plain_gradient(owner.model, to_floats(data.images), data.labels)
-    assert functional.cosine_similarity(found.flatten(), expected.flatten(), 0) > 0.85
-    engine = replace(owner.engine, device="cuda")
-    assert accuracy(train_new("lenet-small", owner.data, Recipe(epochs=5), engine, 0), owner.unseen, engine) > 0.6
-
-
 class Keeping(nn.Sequential):
     def forward(self, images):
         self.seen = {"logits": [super().forward(images)]}

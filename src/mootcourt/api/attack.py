@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from mootcourt.api.given import crafting_engine, load_for
+from mootcourt.api.given import crafting_engine, device_for, load_for
 from mootcourt.api.keys import Location
 from mootcourt.api.options import writable_cache
 from mootcourt.api.output import free_folder, npz, save_study
@@ -79,6 +79,7 @@ def attack(
     folder = free_folder(out, "attack", inputs, asked)
 
     progress(0, 0, "timing this machine")
+    device = device_for([given], images.images, device)
     folded, exact = Folded(given.model, images.images, device), given.needs_fp32(only_slopes=chosen.reads_only_slopes)
     brief = len(images) * chosen.settings.get("steps", 1) < _PASSES_WORTH_A_TRIAL
     engine = crafting_engine(folded, exact, images.images, device, precision, cache, brief=brief)

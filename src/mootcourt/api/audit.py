@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from mootcourt.api.given import Models, as_data, load_for, open_models
+from mootcourt.api.given import Models, as_data, device_for, load_for, open_models
 from mootcourt.api.keys import Location
 from mootcourt.api.options import MAX_REPEATS, names, study_workers, writable_cache
 from mootcourt.api.output import free_folder, npz, save_study
@@ -98,7 +98,7 @@ def audit(
     )
     require_count("repeats", repeats, MAX_REPEATS)
     device = choose_device(device)
-    workers = study_workers(jobs, cluster, device)
+    study_workers(jobs, cluster, device)  # Checked now, before the images are read.
     cache = writable_cache()
 
     progress(0, 0, "reading images")
@@ -119,9 +119,11 @@ def audit(
     sizes = fitted(sizes, example.shape, len(example.classes))
     allowed = {name: sizes.schemes.get(name, scheme) for name, scheme in allowed.items()}
     probes = [build(architecture, example.shape, len(example.classes)) for architecture in sizes.trial]
+    device = device_for(guests.all(), example.images, device)
     engine = study_engine(probes, example.images, device, settings.precision, cache)
+    runner = Runner(cache, study_workers(jobs, cluster, device), progress)
     scope = Scope(schemes=allowed, eps=settings.eps, league=settings.league, exercises=settings.exercises)
-    result = run(material, sizes, scope, settings, refused, engine, Runner(cache, workers, progress))
+    result = run(material, sizes, scope, settings, refused, engine, runner)
     if folder:
         from mootcourt.report.page import scheme_pages
 

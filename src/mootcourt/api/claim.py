@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mootcourt.api.given import Loaded, crafting_engine, load_parts
+from mootcourt.api.given import Loaded, crafting_engine, device_for, load_parts
 from mootcourt.api.keys import Location, read_pem
 from mootcourt.api.options import secret_seed, workers, writable_cache
 from mootcourt.api.output import require_empty, require_new_onnx
@@ -27,6 +27,7 @@ from mootcourt.engine.scoring import paired_gain, predict, share
 from mootcourt.engine.settings import choose_device, choose_precision, one_thread
 from mootcourt.errors import InputError, UnmeasurableError, look_up, reading, require_count
 from mootcourt.models.alignment import fit
+from mootcourt.models.copies import moved
 from mootcourt.models.export import to_onnx
 from mootcourt.models.opening import ModelSource, open_model
 from mootcourt.models.served import in_chunks, layers_of
@@ -60,7 +61,7 @@ class Seal:
         own = logits[: len(images)]
         if claim.pledge.features:
             with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-                seen = material.observer.to(images.device)(images.float())[1].cpu()
+                seen = moved(material.observer, images.device)(images.float())[1].cpu()
                 reading = Reading.unpacked(seen, claim.pledge.features, own.shape[1])
             own = own - tilt.shift(reading.features, self._sealed.signs, material.strength).to(own.device)
         loss = functional.cross_entropy(own, labels)
@@ -170,6 +171,7 @@ def seal(
     given.require("layers", "a claim", "claim the float model that it was made from")
     if marks and min(len(learn), 4 * len(held_out)) < _LEAST_IMAGES:
         raise InputError(f"too few images to teach a mark: {len(learn)}, with {len(held_out)} held out")
+    device = device_for([given], held_out.images, device)
     precision, cache = choose_precision(precision), writable_cache()
     with one_thread():  # as its jobs have
         engine = crafting_engine(given.model, given.needs_fp32(), held_out.images, device, precision, cache)

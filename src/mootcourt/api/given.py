@@ -1,5 +1,6 @@
 """The user's own models, and their images made to fit."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,9 +16,10 @@ from mootcourt.data.framing import Frame
 from mootcourt.data.images import LabelledImages
 from mootcourt.data.splits import class_by_class
 from mootcourt.engine.folding import Folded
+from mootcourt.engine.scoring import real_logits
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.trial import kept_engine, study_engine
-from mootcourt.errors import InputError
+from mootcourt.errors import InputError, first_line
 from mootcourt.models.alignment import fit, frame_for, probe_size
 from mootcourt.models.architectures import build
 from mootcourt.models.conventions import NO_ANSWER
@@ -25,6 +27,7 @@ from mootcourt.models.export import to_onnx
 from mootcourt.models.given import Given
 from mootcourt.models.opening import ModelSource, open_model
 from mootcourt.models.served import Served, answers_only
+from mootcourt.models.sources.modules import has_integer_kernels
 from mootcourt.models.sources.onnx_file import from_content
 from mootcourt.models.sources.opened import Opened
 from mootcourt.models.sources.remote import Remote
@@ -34,6 +37,8 @@ from mootcourt.studies.records import Inputs
 Models = ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource]
 
 _LARGE_SIDE = 64
+
+log = logging.getLogger("mootcourt")
 
 
 def open_models(models: Models) -> list[Opened]:
@@ -125,6 +130,25 @@ def as_onnx(given: Given, probe: LabelledImages) -> Given:
 
 def as_data(given: Given, probe: LabelledImages) -> Given:
     return given if isinstance(given.model, Served) else as_onnx(given, probe)
+
+
+def device_for(models: Sequence[Given], images: Tensor, device: str) -> str:
+    """`device`, unless one of the user's modules runs only on a CPU."""
+    for each in models if device != "cpu" else ():
+        if not isinstance(each.model, Served) and (fault := _fault_on(device, each.model, images)):
+            log.warning("%s does not run on %s (%s), so the work stays on the CPU.", each.name, device, fault)
+            return "cpu"
+    return device
+
+
+def _fault_on(device: str, model: nn.Module, images: Tensor) -> str | None:
+    if has_integer_kernels(model):
+        return "torch's quantized layers are made for CPUs"
+    try:
+        real_logits(model, images[:2], Engine(device=device))
+    except (RuntimeError, TypeError) as error:
+        return first_line(error)
+    return None
 
 
 def training_engine(data: LabelledImages, device: str, precision: str, cache: Cache) -> Engine:

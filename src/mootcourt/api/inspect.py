@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from mootcourt.api.given import are_costly, load_for
+from mootcourt.api.given import are_costly, device_for, load_for
 from mootcourt.api.keys import Location
 from mootcourt.api.output import free_folder, save_study
 from mootcourt.crypto.digest import generator
@@ -46,7 +46,7 @@ def inspect(
     started = time.perf_counter()
     if limit is not None:
         require_count("limit", limit)
-    engine = Engine(device=choose_device(device), channels_last=False)
+    device = choose_device(device)
     progress(0, 0, "opening the model")
     opened = open_model(model)
     if data is None:
@@ -60,11 +60,12 @@ def inspect(
         progress(0, 0, "reading images")
         loaded = load_for([opened], listing, at_most(most, listing.test_rows(), generator(seed, "images")))
         (given,), images = loaded.models, loaded.dataset.data
+        device = device_for([given], images.images, device)
         inputs, known = Inputs.of(listing.name, len(listing), images, {"test": images}), loaded.known_answers(given)
     settings = Settings(model=given.name, model_digest=given.identity, limit=limit, seed=operator.index(seed))
     folder = free_folder(out, "inspect", inputs, settings)
     progress(0, 0, "scoring")
-    result = run(given, images, known, settings, inputs, engine, started)
+    result = run(given, images, known, settings, inputs, Engine(device=device, channels_last=False), started)
     if folder:
         save_study(folder, result)
     return result

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mootcourt.api import record
-from mootcourt.api.given import load_parts, open_models
+from mootcourt.api.given import device_for, load_parts, open_models
 from mootcourt.api.keys import Location
 from mootcourt.api.options import secret_seed
 from mootcourt.api.output import require_empty, save_study
@@ -117,6 +117,7 @@ def judge(
         wanted = hearing.POOL_FOR_EACH_QUERY * min(hearing.QUERIES, queries)
         loaded, learn, pool, inputs = load_parts(models, data, LEARN if panel else 0, wanted, seed)
         source, given, *rest = loaded.models
+        engine = replace(engine, device=device_for(loaded.models, pool.images, engine.device))
         number = None
         if store is not None:
             number = disputes.count_dispute(Path(store).expanduser(), claims[0].key, claims[0].commitment, max_disputes)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import nn
 
-from mootcourt.api.given import Models, load_parts, open_models, training_engine
+from mootcourt.api.given import Models, device_for, load_parts, open_models, training_engine
 from mootcourt.api.keys import Location
 from mootcourt.api.options import secret_seed, workers, writable_cache
 from mootcourt.api.output import require_empty, save_study
@@ -74,7 +74,7 @@ def panel(
         each.require_skill()
         each.require("layers", "a panel", "leave it out")
         members.append((each.name, layers_of(each.model)))
-    engine = Engine(device=device)
+    engine = Engine(device=(device := device_for(loaded.models, test.images, device)))
     if size > len(members):
         if not students.can_be_taught(learn.images, len(learn.classes)):
             raise InputError("training a panel needs images of at most 64 pixels, and 100 of each class")
@@ -158,6 +158,7 @@ def compare(
     progress(0, 0, "reading images")
     loaded, learn, test, inputs = load_parts([open_model(source), *accused, *bases, *members], data, LEARN, TEST, seed)
     own, *rest = loaded.models
+    device = device_for(loaded.models, test.images, device)
     given, ancestor, seated = (
         rest[: len(accused)],
         rest[len(accused)] if bases else None,

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from mootcourt.api.given import Models, are_costly, crafting_engine, load_for, open_models, training_engine
+from mootcourt.api.given import Models, are_costly, crafting_engine, device_for, load_for, open_models, training_engine
 from mootcourt.api.keys import Location
 from mootcourt.api.options import MAX_REPEATS, bit_widths, names, study_workers, writable_cache
 from mootcourt.api.output import free_folder, save_study
@@ -93,7 +93,7 @@ def transfer(
     for colour in (False, True):  # Checked now, before the images are read.
         _attack_settings(attacks, eps, sizes, colour)
     device, precision, cache = choose_device(device), choose_precision(precision), writable_cache()
-    runner = Runner(cache, study_workers(jobs, cluster, device), progress)
+    study_workers(jobs, cluster, device)  # Likewise.
     opened, architectures = open_models(models), names("architecture", arch, ARCHITECTURES)
     if opened and (architectures or controls or epochs):
         raise InputError("give either models, or an architecture and epochs to train with, not both")
@@ -132,6 +132,8 @@ def transfer(
     folder = free_folder(out, "transfer", inputs, settings)
 
     progress(0, 0, "timing this machine")
+    device = device_for(given, test.images, device)
+    runner = Runner(cache, study_workers(jobs, cluster, device), progress)
     if given:
         entrants = _enter(given, settings, learn, device, cache, attacks_named=bool(attacks))
     else:

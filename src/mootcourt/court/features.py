@@ -12,7 +12,7 @@ from mootcourt.data.images import to_floats
 from mootcourt.engine.folding import in_layout
 from mootcourt.engine.passes import as_written
 from mootcourt.engine.settings import Engine
-from mootcourt.models.copies import frozen_copy
+from mootcourt.models.copies import frozen_copy, moved
 from mootcourt.models.quantizers import weighted_layers
 
 _LAYERS, _CHANNELS, _HEAD_VALUES = 7, 256, 1024
@@ -62,7 +62,7 @@ class Tapped(nn.Module):
 
     @torch.no_grad()
     def see(self, images: Tensor, engine: Engine) -> Sight:
-        fast = in_layout(frozen_copy(self).to(engine.device), as_written(self, images, engine))
+        fast = in_layout(moved(frozen_copy(self), engine.device), as_written(self, images, engine))
         with torch.autocast(torch.device(engine.device).type, torch.bfloat16, enabled=engine.precision == "bf16"):
             batches = (to_floats(each.to(engine.device)) for each in images.split(2 * engine.batch_size))
             logits, pooled = zip(*map(fast, batches), strict=True)

@@ -14,7 +14,7 @@ from mootcourt.data.images import to_floats
 from mootcourt.engine.fusing import fuse, supports
 from mootcourt.engine.settings import Engine
 from mootcourt.engine.tracing import Shapes, trace
-from mootcourt.models.copies import frozen_view
+from mootcourt.models.copies import frozen_view, moved
 
 _RELUS = (functional.relu, torch.relu, "relu")
 
@@ -29,7 +29,7 @@ def fold(model: nn.Module, example: Tensor, *, fused: bool = False) -> nn.Module
 
     A model that cannot be traced, or whose rewritten form disagrees with it on `example`, is only frozen.
     """
-    plain = frozen_view(model).to(example.device)
+    plain = moved(frozen_view(model), example.device)
     try:
         traced, shapes = trace(frozen_view(plain), example)
         # Another size of batch may take another path, and tracing loses a model's own backward pass or `no_grad`.

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from mootcourt.data.images import LabelledImages, to_floats
 from mootcourt.engine.settings import Engine
 from mootcourt.models.conventions import NO_ANSWER, hits_by_class, labels_of
-from mootcourt.models.copies import frozen_view
+from mootcourt.models.copies import frozen_view, moved
 from mootcourt.models.kernels import QuickKernels
 from mootcourt.models.served import Served, batch_size
 
@@ -16,7 +16,7 @@ from mootcourt.models.served import Served, batch_size
 class RealModel:
     def __init__(self, model: nn.Module, engine: Engine) -> None:
         self._device = engine.device
-        self._model = model if isinstance(model, Served) else frozen_view(model).to(engine.device)
+        self._model = model if isinstance(model, Served) else moved(frozen_view(model), engine.device)
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from mootcourt.engine.recipes import Recipe
 from mootcourt.engine.settings import Engine
 from mootcourt.errors import UnmeasurableError
 from mootcourt.models.architectures import build, seeded
-from mootcourt.models.copies import copied
+from mootcourt.models.copies import copied, moved
 from mootcourt.models.quantizers import settle_weights
 from mootcourt.models.served import layers_of
 from mootcourt.store.cache import Cache
@@ -84,7 +84,7 @@ def train(
     checkpoints = engine.checkpoints and engine.checkpoints.here()
     key = cache_key(train, model, data, recipe, engine, seed, lesson)
     engine = as_written(layers_of(model), data.images, engine)
-    model = in_layout(copied(layers_of(model)).to(engine.device), engine).train()
+    model = in_layout(moved(copied(layers_of(model)), engine.device), engine).train()
     if recipe.optimiser == "relative":  # It serves the user's models, which are kept frozen.
         model.requires_grad_(True)
     lesson.to(engine.device).train()
@@ -119,7 +119,7 @@ def train(
         checkpoints.discard(key)
     optimiser.zero_grad()
     lesson.cpu().eval()
-    return settle_weights(model).cpu().eval()
+    return moved(settle_weights(model), "cpu").eval()
 
 
 def train_new(

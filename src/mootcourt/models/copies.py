@@ -4,6 +4,7 @@ import copy
 from collections import OrderedDict
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -38,6 +39,13 @@ def frozen_copy(model: nn.Module) -> nn.Module:
 def frozen_view(model: nn.Module) -> nn.Module:
     """The same, on the weights' own memory. Its weights may be cast, moved or replaced, but not written to."""
     return _frozen(copied(model, share_weights=True))
+
+
+def moved(model: M, device: str | torch.device) -> M:
+    """In place. Unlike `to`, it takes along tensors that are plain attributes, as a mean and a deviation often are."""
+    for layer in model.to(device).modules():
+        vars(layer).update({name: part.to(device) for name, part in vars(layer).items() if isinstance(part, Tensor)})
+    return model
 
 
 def _frozen(model: nn.Module) -> nn.Module:

@@ -96,6 +96,8 @@ class Graph(nn.Module):
                 values[at] = OPERATORS[step.operator](*arguments)
             else:
                 values[at] = _operate(step.operator, arguments, step.attributes)
+            if not any(isinstance(each, Slot | Constant) for each in step.arguments):  # It was made from sizes alone.
+                values[at] = values[at].to(inputs.device)
             for each in step.arguments:
                 if isinstance(each, Slot) and self._last_use[each.number] == at:
                     values.pop(each.number, None)

@@ -15,7 +15,7 @@ from mootcourt.crypto.digest import digest
 from mootcourt.errors import InputError, first_line, reading
 from mootcourt.models.architectures import seeded
 from mootcourt.models.card import Card
-from mootcourt.models.copies import frozen_view
+from mootcourt.models.copies import frozen_view, moved
 from mootcourt.models.quantizers import Quantizer
 from mootcourt.models.sources.opened import Opened
 
@@ -41,13 +41,15 @@ class LogitsOf(nn.Module):
         return outputs[0] if isinstance(outputs, tuple | list) else outputs
 
 
-def _rounds(layer: nn.Module) -> bool:
-    return isinstance(layer, Quantizer) or ".quantized" in type(layer).__module__
+def has_integer_kernels(model: nn.Module) -> bool:
+    """Whether torch's own quantization has converted it."""
+    return any(".quantized" in type(layer).__module__ for layer in model.modules())
 
 
 def open_module(module: nn.Module, name: str, form: str, card: Card) -> Opened:
-    module = frozen_view(module).cpu()
-    quantization = "in its layers" if any(map(_rounds, module.modules())) else "none"
+    module = moved(frozen_view(module), "cpu")
+    rounds = has_integer_kernels(module) or any(isinstance(layer, Quantizer) for layer in module.modules())
+    quantization = "in its layers" if rounds else "none"
     return Opened(name=name, form=form, digest=digest(module), runtime=module, card=card, quantization=quantization)
 
 
