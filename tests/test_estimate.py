@@ -55,7 +55,7 @@ def test_attacks_on_the_users_own_models_are_estimated(owner, innocent, parts, s
 def test_an_audit_is_measured_on_the_users_own_source(owner, said, monkeypatch):
     measured, measure = [], estimate.seconds_per_image
     monkeypatch.setattr(estimate, "LONG", 0)
-    monkeypatch.setattr(estimate, "_LARGEST_BATCH", 4)
+    monkeypatch.setattr(estimate, "_SECONDS_TO_MEASURE", 0)
     monkeypatch.setattr(estimate, "seconds_per_image", lambda *given: measured.append((given[0], measure(*given))) or 1)
     with pytest.raises(FirstJobError):
         mootcourt.audit(source=owner.model, schemes="adi", jobs=1, progress=stop_at_the_first_job)
@@ -66,17 +66,20 @@ def test_an_audit_is_measured_on_the_users_own_source(owner, said, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["training", "gradient", "query", "answer"])
-def test_a_step_is_timed_by_the_image_without_what_comes_once(kind, sample, monkeypatch):
+@pytest.mark.parametrize("overhead", [0, 0.64])
+def test_a_step_is_timed_as_in_a_full_batch(kind, overhead, sample, monkeypatch):
     clock = [0.0]
 
     class Slow(nn.Linear):
         def forward(self, images):
             if images.sum() > 0:  # A branch on values keeps this line from being traced away.
-                clock[0] += 0.003 * len(images)
+                clock[0] += overhead + 0.003 * len(images)
             return super().forward(images.flatten(1))
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
-    assert estimate.seconds_per_image(Step(kind, Slow(784, 10), False, Engine()), sample) == pytest.approx(0.003)
+    assert estimate.seconds_per_image(Step(kind, Slow(784, 10), False, Engine()), sample) == pytest.approx(
+        0.003 + overhead / 64
+    )
 
 
 def test_a_step_that_a_model_cannot_take_does_not_stop_the_run(sample, said):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ from mootcourt.models.served import answers_only
 
 # In passes times the cube of an image's side, as larger images go with deeper networks. Less takes a few minutes.
 LONG = 4 * 10**10
-_SECONDS_TO_MEASURE, _LARGEST_BATCH = 0.2, 128
+_SECONDS_TO_MEASURE, _TURNS = 0.5, 3
 
 log = logging.getLogger("mootcourt")
 
@@ -33,7 +34,8 @@ def training_job(
     architecture: str, data: LabelledImages, recipe: Recipe, engine: Engine, seed: int, bits: int | None = None
 ) -> Job[Any]:
     job = Job("training", train_new, architecture, data, recipe, engine, seed, *[bits] * (bits is not None))
-    return job.taking(effort("training", architecture, engine, recipe.images_seen(len(data)), bits=bits))
+    batched = replace(engine, batch_size=recipe.batch_size)
+    return job.taking(effort("training", architecture, batched, recipe.images_seen(len(data)), bits=bits))
 
 
 def effort(
@@ -47,39 +49,43 @@ def effort(
     return Effort(step if bits is None else replace(step, quantized=True), min(passes), max(passes))
 
 
+@one_thread()
 def seconds_per_image(step: Step, data: LabelledImages) -> float:
-    """Batches double until one takes long enough to time, so that a huge network on a CPU costs only seconds."""
-    take = _taker(step, data)
-
-    def seconds(size: int, steps: int) -> float:
-        started = time.perf_counter()
-        take(data[:size], steps)
-        return time.perf_counter() - started
-
-    size, largest = 2, min(len(data), step.engine.batch_size if step.kind in ("gradient", "query") else _LARGEST_BATCH)
-    with one_thread():
-        while seconds(size, 1) < _SECONDS_TO_MEASURE and 2 * size <= largest:
-            size *= 2
-        # The difference leaves out copying the model and building its kernels.
-        steps = 4 if (once := seconds(size, 1)) < _SECONDS_TO_MEASURE else 1
-        return max(seconds(size, 1 + steps) - once, once / 10) / steps / size
+    """In a full batch. Where that would take long, a line through two smaller batches gives it."""
+    seconds, full = _timer(step, data), max(2, min(len(data), step.engine.batch_size))
+    size, taken, slope = 2, seconds(data[:2]), 0.0
+    while size < full and (size == 2 or taken < _SECONDS_TO_MEASURE):
+        larger = min(full, 4 * size)
+        longer = seconds(data[:larger])
+        size, taken, slope = larger, longer, max(0, longer - taken) / (larger - size)
+    return (taken + slope * (full - size)) / full
 
 
-def _taker(step: Step, data: LabelledImages) -> Callable[[LabelledImages, int], object]:
-    """A function that takes so many steps on a batch."""
+def _timer(step: Step, data: LabelledImages) -> Callable[[LabelledImages], float]:
+    """A function that times a step on a batch. The first, which builds kernels, does not count."""
     model, engine = step.network, replace(step.engine, checkpoints=None)
     if isinstance(model, str):
         model = build(model, data.shape, len(data.classes), bits=4 if step.quantized else None)
-    if step.kind == "training":
-        recipe = Recipe(epochs=1, rate=0.0, optimiser="nesterov" if isinstance(step.network, str) else "relative")
-        return lambda batch, steps: train(model, batch, replace(recipe, epochs=steps, batch_size=len(batch)), engine, 0)
-    once: Callable[[torch.Tensor], object]
+    once: Callable[[torch.Tensor], object] | None = None
     if step.kind == "answer" or answers_only(model):
         once = RealModel(model, engine)
-    else:
+    elif step.kind != "training":
         fast = FastModels([model], data.images, engine)
         once = fast.logits if step.kind == "query" else partial(fast.gradient, loss=lambda logits: logits[0, :, 0])
-    return lambda batch, steps: [once(batch.images) for _ in range(steps)]
+    recipe = Recipe(epochs=_TURNS, rate=0.0, optimiser="nesterov" if isinstance(step.network, str) else "relative")
+
+    def seconds(batch: LabelledImages) -> float:
+        ends: list[float] = []
+        if once:
+            for _ in range(_TURNS):
+                once(batch.images)
+                ends.append(time.perf_counter())
+        else:
+            whole = replace(recipe, batch_size=len(batch))
+            train(model, batch, whole, engine, 0, on_epoch=lambda *_: ends.append(time.perf_counter()))
+        return min(end - start for start, end in pairwise(ends))
+
+    return seconds
 
 
 def announce(pending: Sequence[Job[Any]], data: LabelledImages, side_by_side: int | None) -> None:
