@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/mootcourt audit --out runs/demo
 
 test: .venv/installed-dev .venv/mlserver/installed
-	MLSERVER=$(CURDIR)/.venv/mlserver/bin/mlserver OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	MLSERVER=$(CURDIR)/.venv/mlserver/bin/mlserver OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
